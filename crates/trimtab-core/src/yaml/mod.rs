@@ -1,0 +1,72 @@
+//! Reads and writes YAML in the dialect of kubectl and bosh.
+//!
+//! Both are built on go-yaml v2, which follows neither YAML 1.1 nor 1.2 to the letter: `0644` is
+//! octal, `yes` is a boolean, `12:30` is a string, and a merge key overrides the keys before it.
+//!
+//! ```
+//! use serde_json::json;
+//! use trimtab_core::yaml;
+//!
+//! let documents = yaml::parse("volume.yaml", b"readOnly: yes\nmode: 0644\n")?;
+//! assert_eq!(documents[0].value, json!({"mode": 420, "readOnly": true}));
+//! assert_eq!(yaml::to_string(&documents[0].value), "mode: 420\nreadOnly: true\n");
+//! # Ok::<(), yaml::Error>(())
+//! ```
+
+mod build;
+mod decode;
+mod error;
+mod json;
+mod scalar;
+mod scan;
+mod tape;
+mod write;
+
+use std::fmt;
+
+use serde_json::Value;
+
+pub use error::Error;
+pub use tape::{MAX_BYTES, MAX_DEPTH};
+pub use write::to_string;
+
+/// One document of a YAML or JSON stream.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Document {
+    /// The content, with aliases copied and merge keys resolved.
+    pub value: Value,
+    /// The line on which the content starts, from 1.
+    pub line: usize,
+    /// The line of each item, where the document is a list or has one under the key `items`.
+    pub item_lines: Vec<usize>,
+}
+
+/// Leaves out the content, which may be secret.
+impl fmt::Debug for Document {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Document").field("line", &self.line).finish_non_exhaustive()
+    }
+}
+
+/// Reads every document of `bytes`, skipping those that are blank or null.
+///
+/// The input is YAML, JSON or a stream of JSON values, in UTF-8, or in UTF-16 with a byte order
+/// mark. `source` names it in errors.
+///
+/// # Guarantees
+///
+/// Time and memory are linear in the input. The limits are checked before any value is built.
+///
+/// # Errors
+///
+/// Bad encoding or syntax, a key with two different values, something that JSON cannot hold, or
+/// input beyond a limit. No error quotes a value.
+pub fn parse(source: &str, bytes: &[u8]) -> Result<Vec<Document>, Error> {
+    let read = || {
+        let text = decode::text(bytes)?;
+        let tape = if json::is_stream(&text)? { json::scan(&text)? } else { scan::scan(&text)? };
+        build::documents(&tape)
+    };
+    read().map_err(|fault| Error::new(source, fault))
+}

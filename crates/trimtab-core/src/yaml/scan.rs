@@ -1,0 +1,92 @@
+//! YAML text to a tape.
+
+use std::borrow::Cow;
+
+use serde_saphyr::granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, Tag};
+
+use super::error::{Cause, Fault};
+use super::scalar::Scalar;
+use super::tape::Tape;
+
+pub(super) fn scan(text: &str) -> Result<Tape<'_>, Fault> {
+    if let Some(at) = text.find(needs_escape) {
+        return Err(Cause::ControlCharacter.after(&text.as_bytes()[..at]));
+    }
+    let mut options = Options::default();
+    options.set_emit_comments(false);
+    let mut tape = Tape::default();
+    for event in Parser::new_from_str_with_options(text, options) {
+        let (event, span) = event.map_err(|error| syntax(&error))?;
+        let line = span.start.line();
+        match event {
+            Event::Scalar(text, style, anchor, tag) => {
+                let scalar =
+                    resolve(text, style, tag.as_deref()).map_err(|cause| cause.at(line))?;
+                tape.scalar(scalar, anchor, line)?;
+            }
+            Event::SequenceStart(_, anchor, _) => tape.open_list(anchor, line)?,
+            Event::MappingStart(_, anchor, _) => tape.open_map(anchor, line)?,
+            Event::SequenceEnd | Event::MappingEnd => tape.close(),
+            Event::Alias(anchor) => tape.alias(anchor, line)?,
+            _ => {}
+        }
+    }
+    Ok(tape)
+}
+
+/// Whether go-yaml refuses `character`, or takes it for a line break where YAML 1.2 does not.
+pub(super) fn needs_escape(character: char) -> bool {
+    match character {
+        '\t' | '\n' | '\r' | ' '..='~' => false,
+        '\u{2028}' | '\u{2029}' | '\u{fffe}' | '\u{ffff}' => true,
+        other => other < '\u{a0}',
+    }
+}
+
+fn resolve<'a>(
+    text: Cow<'a, str>,
+    style: ScalarStyle,
+    tag: Option<&Tag>,
+) -> Result<Scalar<'a>, Cause> {
+    let plain = style == ScalarStyle::Plain;
+    let Some(tag) = tag else {
+        return Ok(if plain { Scalar::plain(text) } else { Scalar::Text(text) });
+    };
+    match tag.suffix_in_namespace("tag:yaml.org,2002:") {
+        Some(name) => Scalar::tagged(text, &name),
+        // `password: !x9` would otherwise be stored as the empty string.
+        None if plain && text.is_empty() => Err(Cause::BareTag),
+        None => Ok(Scalar::Text(text)),
+    }
+}
+
+fn syntax(error: &ScanError) -> Fault {
+    let line = error.marker().line();
+    let problem = match error.kind() {
+        ErrorKind::RecursionLimitExceeded => return Cause::TooDeep.at(line),
+        // The parser's own message shows the character, which is part of a value.
+        ErrorKind::UnexpectedCharacter { .. } => "no value can start with this character".into(),
+        other => other.to_string(),
+    };
+    let remedy = match error.kind() {
+        ErrorKind::TabNotAllowed
+        | ErrorKind::TabInBlockIndentation
+        | ErrorKind::TabInIndentation
+        | ErrorKind::TabInPlainScalar
+        | ErrorKind::TabAtBlockScalarStart => "indent with spaces",
+        ErrorKind::UnknownAnchor => {
+            "define the anchor earlier in the same document, or quote a value that starts with *"
+        }
+        ErrorKind::UnknownQuotedScalarEscape => "double the backslash, or use single quotes",
+        ErrorKind::UnclosedQuotedScalar | ErrorKind::DocumentIndicatorInQuotedScalar => {
+            "add the closing quote"
+        }
+        ErrorKind::UnclosedFlowCollection { .. }
+        | ErrorKind::MismatchedFlowCollectionEnd { .. }
+        | ErrorKind::ExpectedFlowMappingSeparator
+        | ErrorKind::ExpectedFlowSequenceSeparator => "check the brackets and commas",
+        ErrorKind::UnexpectedCharacter { .. } => "quote the value",
+        _ => "check the indentation, and quote values that hold punctuation",
+    };
+    Cause::Syntax { language: "YAML", column: error.marker().col() + 1, problem, remedy }.at(line)
+}

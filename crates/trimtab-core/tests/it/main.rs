@@ -1,0 +1,8 @@
+//! Tests of the public API.
+#![allow(clippy::unwrap_used)]
+
+mod corpus;
+mod dialect;
+mod limits;
+mod manifest;
+mod round_trip;

@@ -1,0 +1,129 @@
+//! Reads `metadata.managedFields`, the server's record of who set what.
+
+use serde_json::{Map, Value, json};
+
+use crate::{
+    Object,
+    object::{as_map, items},
+};
+
+pub(crate) fn entries(live: &Object) -> &[Value] {
+    items(&live.metadata()["managedFields"])
+}
+
+pub(crate) fn subresource(entry: &Value) -> &str {
+    entry["subresource"].as_str().unwrap_or_default()
+}
+
+pub(crate) fn is_applied_by(entry: &Value, manager: &str, part: &str) -> bool {
+    entry["manager"] == manager && entry["operation"] == "Apply" && subresource(entry) == part
+}
+
+/// The entry that `manager`'s applies to the object itself have left.
+pub(crate) fn applied_entry<'a>(live: &'a Object, manager: &str) -> Option<&'a Value> {
+    entries(live).iter().find(|entry| is_applied_by(entry, manager, ""))
+}
+
+/// Whether the entry holds the map field at `path`, or anything below it.
+pub(crate) fn holds(entry: &Value, path: &[impl AsRef<str>]) -> bool {
+    let field = |name: &str| format!("f:{name}");
+    path.iter().try_fold(&entry["fieldsV1"], |at, name| at.get(field(name.as_ref()))).is_some()
+}
+
+/// Whether `manager` holds the field at `path` and nobody else does.
+pub(crate) fn holds_alone(live: &Object, manager: &str, path: &[String]) -> bool {
+    let mut holders = entries(live).iter().filter(|entry| holds(entry, path)).peekable();
+    holders.peek().is_some() && holders.all(|entry| is_applied_by(entry, manager, ""))
+}
+
+/// The fields that a `k:{…}` name says identify a list item.
+pub(crate) fn item_key(name: &str) -> Option<Map<String, Value>> {
+    serde_json::from_str(name.strip_prefix("k:")?).ok()
+}
+
+pub(crate) fn has_key(item: &Value, key: &Map<String, Value>) -> bool {
+    key.iter().all(|(field, value)| item[field] == *value)
+}
+
+/// The part of `live` that `manager` applied, with its identity.
+pub(crate) fn owned_part(live: &Object, manager: &str) -> Value {
+    let fields = applied_entry(live, manager).map(|entry| &entry["fieldsV1"]);
+    let mut part = fields.map_or(json!({}), |fields| project(fields, live.value()));
+    part["apiVersion"] = live.api_version().into();
+    part["kind"] = live.key().kind.as_str().into();
+    part["metadata"]["name"] = live.key().name.as_str().into();
+    if let Some(namespace) = &live.key().namespace {
+        part["metadata"]["namespace"] = namespace.as_str().into();
+    }
+    part
+}
+
+/// The part of `live`'s status that `manager` applied through the status subresource.
+pub fn owned_status(live: &Object, manager: &str) -> Map<String, Value> {
+    let entry = entries(live).iter().find(|entry| is_applied_by(entry, manager, "status"));
+    let fields = entry.and_then(|entry| entry["fieldsV1"].get("f:status"));
+    let mut status = fields.map_or(Value::Null, |fields| project(fields, &live.value()["status"]));
+    std::mem::take(as_map(&mut status))
+}
+
+fn project(fields: &Value, live: &Value) -> Value {
+    let Some(fields) = fields.as_object().filter(|fields| !fields.is_empty()) else {
+        return live.clone();
+    };
+    match live {
+        Value::Object(map) => map
+            .iter()
+            .filter_map(|(name, value)| {
+                Some((name.clone(), project(fields.get(&format!("f:{name}"))?, value)))
+            })
+            .collect(),
+        Value::Array(list) => {
+            let keyed: Vec<_> =
+                fields.iter().filter_map(|(name, below)| Some((item_key(name)?, below))).collect();
+            let part = |item: &Value| match keyed.iter().find(|(key, _)| has_key(item, key)) {
+                Some((_, below)) => Some(project(below, item)),
+                None => fields.keys().any(|name| is_member(name, item)).then(|| item.clone()),
+            };
+            list.iter().filter_map(part).collect()
+        }
+        scalar => scalar.clone(),
+    }
+}
+
+/// Whether a `v:…` name stands for this member of a set.
+pub(crate) fn is_member(name: &str, item: &Value) -> bool {
+    let member = name.strip_prefix("v:").and_then(|json| serde_json::from_str::<Value>(json).ok());
+    member.is_some_and(|member| member == *item)
+}
+
+/// Names what other managers set beside the field that a server's error points at, such as
+/// `spec.volumes[0].emptyDir`, as pairs of a manager and a path.
+pub fn foreign_fields(live: &Object, manager: &str, path: &str) -> Vec<(String, String)> {
+    let Some((parent, _)) = path.rsplit_once('.') else { return Vec::new() };
+    let others = entries(live).iter().filter(|entry| !is_applied_by(entry, manager, ""));
+    let ours = applied_entry(live, manager).and_then(|entry| descend(entry, live, parent));
+    let mut found = Vec::new();
+    for entry in others {
+        let names = descend(entry, live, parent).and_then(Value::as_object).into_iter().flatten();
+        for (name, _) in names.filter(|(name, _)| ours.is_none_or(|ours| ours[name].is_null())) {
+            if let (Some(field), Some(who)) = (name.strip_prefix("f:"), entry["manager"].as_str()) {
+                found.push((who.to_owned(), format!("{parent}.{field}")));
+            }
+        }
+    }
+    found
+}
+
+fn descend<'a>(entry: &'a Value, live: &Object, path: &str) -> Option<&'a Value> {
+    let (mut fields, mut value) = (&entry["fieldsV1"], live.value());
+    for part in path.split(['.', '[']) {
+        if let Some(index) = part.strip_suffix(']') {
+            value = value.get(index.parse::<usize>().ok()?)?;
+            let is_item = |name: &str| item_key(name).is_some_and(|key| has_key(value, &key));
+            fields = fields.as_object()?.iter().find(|(name, _)| is_item(name))?.1;
+        } else {
+            (fields, value) = (fields.get(format!("f:{part}"))?, value.get(part)?);
+        }
+    }
+    Some(fields)
+}

@@ -1,0 +1,55 @@
+//! Decides what must change in a Kubernetes cluster. Values in, values out: no I/O, no clock.
+//!
+//! ```
+//! use serde_json::json;
+//! use trimtab_core::{Action, Memory, Mode, Object, Preparation, classify};
+//!
+//! let knobs = Object::new(json!({
+//!     "apiVersion": "v1", "kind": "ConfigMap",
+//!     "metadata": {"name": "knobs", "namespace": "shop"},
+//!     "data": {"colour": "red"},
+//! }))?;
+//! let desired = Preparation::new("my-manager").prepare(knobs, None)?;
+//! let plan = classify(Mode::Prove, vec![desired], vec![], &Memory::default())?.without_answers();
+//!
+//! assert!(plan.has(Action::Create));
+//! assert!(plan.to_string().contains("+  colour: red"));
+//! # Ok::<(), trimtab_core::Error>(())
+//! ```
+
+mod classify;
+mod desired;
+mod diff;
+mod error;
+mod fields;
+mod handover;
+mod hash;
+mod key;
+pub mod manifest;
+mod memory;
+pub mod names;
+mod object;
+mod order;
+mod owner;
+mod plan;
+mod proof;
+mod quantity;
+mod readiness;
+mod redact;
+mod roll;
+mod tidy;
+pub mod yaml;
+
+pub use classify::{Answer, Classification, Mode, classify};
+pub use desired::{Desired, Preparation};
+pub use error::Error;
+pub use fields::{foreign_fields, owned_status};
+pub use handover::{merge_managers, without_fields_of};
+pub use key::{ObjectKey, printable};
+pub use memory::Memory;
+pub use object::Object;
+pub use order::rank;
+pub use owner::{Claim, Lifetime, Owner};
+pub use plan::{Action, Change, Plan};
+pub use readiness::{Facts, Readiness, readiness};
+pub use roll::fingerprint;

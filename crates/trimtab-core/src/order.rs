@@ -1,0 +1,46 @@
+use crate::ObjectKey;
+
+/// When an object is applied: lower ranks first, and one rank at the same time. Deletion runs in
+/// reverse.
+pub fn rank(key: &ObjectKey) -> u8 {
+    match key.group_kind() {
+        ("", "Namespace") | ("apiextensions.k8s.io", "CustomResourceDefinition") => 0,
+        ("", "ServiceAccount" | "ResourceQuota" | "LimitRange")
+        | ("rbac.authorization.k8s.io", "Role" | "ClusterRole")
+        | ("networking.k8s.io", "IngressClass")
+        | ("scheduling.k8s.io" | "node.k8s.io" | "storage.k8s.io", _) => 1,
+        // Binding a role that does not exist needs the `bind` permission, and a token Secret
+        // without its account is deleted.
+        ("", "ConfigMap" | "Secret" | "PersistentVolume" | "PersistentVolumeClaim")
+        | ("networking.k8s.io", "NetworkPolicy")
+        | ("rbac.authorization.k8s.io", _) => 2,
+        // These put a workload in the path of other requests, so it comes first.
+        ("apiregistration.k8s.io" | "admissionregistration.k8s.io", _) => 4,
+        _ => 3,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_needed_comes_before_what_needs_it() {
+        let rbac = "rbac.authorization.k8s.io";
+        for (first, then) in [
+            (("", "Namespace"), ("", "ServiceAccount")),
+            (("apiextensions.k8s.io", "CustomResourceDefinition"), ("example.com", "Namespace")),
+            (("", "ServiceAccount"), ("", "Secret")),
+            ((rbac, "Role"), (rbac, "RoleBinding")),
+            (("", "ConfigMap"), ("apps", "Deployment")),
+            (
+                ("apps", "Deployment"),
+                ("admissionregistration.k8s.io", "MutatingWebhookConfiguration"),
+            ),
+            (("", "Service"), ("apiregistration.k8s.io", "APIService")),
+        ] {
+            let rank = |(group, kind)| rank(&ObjectKey::new(group, kind, None, "x"));
+            assert!(rank(first) < rank(then), "{first:?} before {then:?}");
+        }
+    }
+}

@@ -1,0 +1,277 @@
+use serde_json::{Value, json};
+
+use crate::{
+    Object, ObjectKey,
+    fields::{applied_entry, holds, item_key},
+    hash::Digest,
+    names,
+    object::items,
+    printable,
+};
+
+/// Whose objects these are: a parent's or a named set's.
+///
+/// An object is the owner's when the Apply entry of the owner's field manager holds a mark that
+/// names the owner. Marks get copied, so a mark alone proves nothing.
+#[derive(Clone, Debug)]
+pub struct Owner {
+    manager: String,
+    /// What the owner's label may say. A parent has its uid, then the id of its kept children.
+    ids: Vec<String>,
+    parent: Option<(ObjectKey, String)>,
+}
+
+/// Whether a child goes with its parent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Lifetime {
+    /// It is deleted with its parent.
+    #[default]
+    Bound,
+    /// It stays, and a parent re-created under the same name takes it back.
+    Kept,
+}
+
+/// Who a live object belongs to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Claim {
+    /// Provably this owner.
+    Ours,
+    /// Nobody, so it can be adopted.
+    Nobody,
+    /// An earlier parent of this name. The garbage collector is about to delete it.
+    Predecessor,
+    /// The same parent, but through this other field manager.
+    Manager(String),
+    /// Someone else, described for a message.
+    Other(String),
+}
+
+impl Owner {
+    /// The stored object `parent`, whose children `manager` applies.
+    pub fn parent(manager: &str, parent: &Object) -> Self {
+        let key = parent.key();
+        let name = json!([key.group, key.kind, key.namespace, key.name]);
+        let ids = vec![
+            parent.uid().unwrap_or_default().to_owned(),
+            format!("kept-{}", Digest::of(&name).hex()),
+        ];
+        Self {
+            manager: manager.to_owned(),
+            ids,
+            parent: Some((key.clone(), parent.api_version().to_owned())),
+        }
+    }
+
+    /// The ApplySet with this id, whose members `manager` applies.
+    pub fn set(manager: &str, id: &str) -> Self {
+        Self { manager: manager.to_owned(), ids: vec![id.to_owned()], parent: None }
+    }
+
+    /// The field manager.
+    pub fn manager(&self) -> &str {
+        &self.manager
+    }
+
+    /// The label that marks the owner's objects, and the values that it can have.
+    pub fn label(&self) -> (&'static str, &[String]) {
+        (if self.parent.is_some() { names::OWNER } else { names::SET_MEMBER }, &self.ids)
+    }
+
+    /// Whether Kubernetes allows an owner reference from `child`, and so can collect it.
+    pub fn can_reference(&self, child: &ObjectKey) -> bool {
+        let reaches =
+            |parent: &ObjectKey| parent.namespace.is_none() || parent.namespace == child.namespace;
+        self.parent.as_ref().is_some_and(|(parent, _)| reaches(parent))
+    }
+
+    /// Whether `live` is marked to outlive its parent.
+    pub fn keeps(&self, live: &Object) -> bool {
+        self.ids.get(1).is_some_and(|kept| live.label(names::OWNER) == Some(kept))
+    }
+
+    /// Whether `live` should have an owner reference and has lost it, which is what deleting its
+    /// parent with `--cascade=orphan` does.
+    pub fn has_released(&self, live: &Object) -> bool {
+        self.can_reference(live.key()) && !self.keeps(live) && !live.is_owned_by(&self.ids[0])
+    }
+
+    /// Puts the owner's marks on a desired object, whose namespace must be final.
+    pub fn mark(&self, object: &mut Object, lifetime: Lifetime) {
+        let Some((parent, api_version)) = &self.parent else {
+            return object.set_label(names::SET_MEMBER, &self.ids[0]);
+        };
+        let id = &self.ids[usize::from(lifetime == Lifetime::Kept)];
+        object.set_label(names::OWNER, id);
+        object.set_annotation(names::PARENT, &address(parent, id));
+
+        let uid = &self.ids[0];
+        let mut owners = items(&object.metadata()["ownerReferences"]).to_vec();
+        owners.retain(|owner| owner["uid"] != *uid);
+        if lifetime == Lifetime::Bound && self.can_reference(object.key()) {
+            owners.push(json!({
+                "apiVersion": api_version, "kind": parent.kind, "name": parent.name, "uid": uid,
+                "controller": true, "blockOwnerDeletion": true,
+            }));
+        }
+        if owners.is_empty() {
+            object.metadata_mut().remove("ownerReferences");
+        } else {
+            object.metadata_mut().insert("ownerReferences".into(), owners.into());
+        }
+    }
+
+    /// The parent that a child's annotation names. It routes events, and proves nothing.
+    pub fn named_parent(child: &Object) -> Option<ObjectKey> {
+        let parts: Vec<_> = child.annotation(names::PARENT)?.split('/').collect();
+        let [group, kind, namespace, name, _] = parts[..] else { return None };
+        Some(ObjectKey::new(group, kind, Some(namespace).filter(|it| !it.is_empty()), name))
+    }
+
+    /// Who `live` belongs to.
+    pub fn claim(&self, live: &Object) -> Claim {
+        if applied_entry(live, &self.manager).is_some_and(|entry| self.is_marked(entry, live)) {
+            return Claim::Ours;
+        }
+        let is_us = |id: &str| self.ids.iter().any(|ours| ours == id);
+        let named = Self::named_parent(live);
+        let is_namesake = self.parent.as_ref().is_some_and(|(key, _)| named.as_ref() == Some(key));
+        let owners = items(&live.metadata()["ownerReferences"]);
+        let text = |value: &Value| printable(value.as_str().unwrap_or_default()).into_owned();
+
+        if let Some(controller) = owners.iter().find(|owner| owner["controller"] == true)
+            && !is_us(&text(&controller["uid"]))
+        {
+            return if is_namesake && live.label(names::OWNER) == controller["uid"].as_str() {
+                Claim::Predecessor
+            } else {
+                Claim::Other(format!("{} {}", text(&controller["kind"]), text(&controller["name"])))
+            };
+        }
+        if live.label(names::SET_ID).is_some() {
+            return Claim::Other("a set, as its inventory".into());
+        }
+        if let Some(id) = live.label(names::SET_MEMBER).filter(|id| !is_us(id)) {
+            return Claim::Other(format!("the set {}", printable(id)));
+        }
+        match live.label(names::OWNER) {
+            // Two reconcilers of one parent: the mark is right, but another manager applied it.
+            Some(id) if is_us(id) => match rival(live) {
+                Some(manager) => Claim::Manager(manager.to_owned()),
+                None => Claim::Nobody,
+            },
+            // A namesake that left no owner reference orphaned the object.
+            Some(_) if !is_namesake => {
+                Claim::Other(named.map_or("another parent".into(), |parent| parent.to_string()))
+            }
+            _ => Claim::Nobody,
+        }
+    }
+
+    /// Any one mark will do, so that a child whose labels were wiped is still repaired.
+    fn is_marked(&self, entry: &Value, live: &Object) -> bool {
+        let (label, ids) = self.label();
+        if holds(entry, &["metadata", "labels", label]) {
+            return ids.iter().any(|id| live.label(label) == Some(id));
+        }
+        let Some((parent, _)) = &self.parent else { return false };
+        let references = entry["fieldsV1"]["f:metadata"]["f:ownerReferences"].as_object();
+        let mut references =
+            references.into_iter().flatten().filter_map(|(name, _)| item_key(name));
+        let is_address = |id: &String| live.annotation(names::PARENT) == Some(&address(parent, id));
+        references.any(|key| key.get("uid").is_some_and(|uid| *uid == ids[0]))
+            || (holds(entry, &["metadata", "annotations", names::PARENT])
+                && ids.iter().any(is_address))
+    }
+}
+
+fn rival(live: &Object) -> Option<&str> {
+    let applied_mark = |entry: &&Value| {
+        entry["operation"] == "Apply" && holds(entry, &["metadata", "labels", names::OWNER])
+    };
+    items(&live.metadata()["managedFields"]).iter().find(applied_mark)?["manager"].as_str()
+}
+
+fn address(parent: &ObjectKey, id: &str) -> String {
+    let ObjectKey { group, kind, namespace, name } = parent;
+    format!("{group}/{kind}/{}/{name}/{id}", namespace.as_deref().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parent(name: &str, uid: &str) -> Owner {
+        let metadata = json!({"name": name, "namespace": "yard", "uid": uid});
+        let kiln = json!({"apiVersion": "example.com/v1", "kind": "Kiln", "metadata": metadata});
+        Owner::parent("us", &Object::new(kiln).unwrap())
+    }
+
+    fn child(
+        owner: &Owner,
+        namespace: &str,
+        lifetime: Lifetime,
+        manager: &str,
+        operation: &str,
+    ) -> Object {
+        let fields = json!({"f:metadata": {"f:labels": {format!("f:{}", owner.label().0): {}}}});
+        let entry = json!({"manager": manager, "operation": operation, "fieldsV1": fields});
+        let metadata = json!({"name": "c", "namespace": namespace, "managedFields": [entry]});
+        let mut child =
+            Object::new(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}))
+                .unwrap();
+        owner.mark(&mut child, lifetime);
+        child
+    }
+
+    #[test]
+    fn only_our_own_apply_of_our_own_mark_proves_ownership() {
+        use Lifetime::{Bound, Kept};
+        let (small, reborn, large) =
+            (parent("small", "1"), parent("small", "2"), parent("large", "3"));
+        let (set, other_set) = (Owner::set("us", "a"), Owner::set("us", "b"));
+        let other = |who: &str| Claim::Other(who.into());
+        #[rustfmt::skip]
+        let cases = [
+            ("ours", &small, child(&small, "yard", Bound, "us", "Apply"), Claim::Ours),
+            ("a copy", &small, child(&small, "yard", Bound, "mirror", "Update"), Claim::Nobody),
+            ("a copy under our name", &small, child(&small, "yard", Bound, "us", "Update"), Claim::Nobody),
+            ("another reconciler's", &small, child(&small, "yard", Bound, "them", "Apply"), Claim::Manager("them".into())),
+            ("a sibling's", &large, child(&small, "yard", Bound, "us", "Apply"), other("Kiln small")),
+            ("a sibling's, kept", &large, child(&small, "yard", Kept, "us", "Apply"), other("Kiln yard/small")),
+            ("a namesake's", &reborn, child(&small, "yard", Bound, "us", "Apply"), Claim::Predecessor),
+            ("a namesake's orphan", &reborn, child(&small, "far", Bound, "us", "Apply"), Claim::Nobody),
+            ("a namesake's, kept", &reborn, child(&small, "yard", Kept, "us", "Apply"), Claim::Ours),
+            ("a member", &set, child(&set, "yard", Bound, "us", "Apply"), Claim::Ours),
+            ("another set's", &other_set, child(&set, "yard", Bound, "us", "Apply"), other("the set a")),
+        ];
+        for (case, owner, live, expected) in cases {
+            assert_eq!(owner.claim(&live), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn the_marks_are_pinned_because_a_change_orphans_every_child() {
+        let marks = |lifetime| {
+            let mut metadata =
+                child(&parent("small", "1"), "yard", lifetime, "", "").metadata().clone();
+            metadata.as_object_mut().unwrap().retain(|field, _| {
+                !["name", "namespace", "managedFields"].contains(&field.as_str())
+            });
+            metadata
+        };
+        let bound = json!({
+            "labels": {"trimtab.dev/owner": "1"},
+            "annotations": {"trimtab.dev/parent": "example.com/Kiln/yard/small/1"},
+            "ownerReferences": [{"apiVersion": "example.com/v1", "kind": "Kiln", "name": "small", "uid": "1", "controller": true, "blockOwnerDeletion": true}],
+        });
+        assert_eq!(marks(Lifetime::Bound), bound);
+        let id = "kept-14b376941917b36bf61f497f96ca5c20";
+        let kept = json!({
+            "labels": {"trimtab.dev/owner": id},
+            "annotations": {"trimtab.dev/parent": format!("example.com/Kiln/yard/small/{id}")},
+        });
+        assert_eq!(marks(Lifetime::Kept), kept);
+    }
+}

@@ -1,0 +1,316 @@
+use std::fmt;
+
+use serde_json::Value;
+
+use crate::{Desired, Object, ObjectKey, diff, fields};
+
+/// What happens to one object. Plans, events, logs and metrics all use these words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Action {
+    /// It does not exist yet, or is terminating and will be made again.
+    Create,
+    /// It is applied over the live object.
+    Update,
+    /// It is deleted and created anew.
+    Replace,
+    /// It is no longer desired.
+    Delete,
+    /// Nothing is written.
+    Unchanged,
+}
+
+impl Action {
+    /// The word, in lower case.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Replace => "replace",
+            Self::Delete => "delete",
+            Self::Unchanged => "unchanged",
+        }
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// What happens, or happened, to one object. `Display` gives one line, such as
+/// `update Deployment shop/web`.
+#[derive(Clone, Debug)]
+pub struct Change {
+    key: ObjectKey,
+    pub(crate) action: Action,
+    desired: Option<Desired>,
+    live: Option<Object>,
+    pub(crate) outcome: Option<Object>,
+    pub(crate) immutable: Vec<String>,
+    adopts: bool,
+}
+
+impl Change {
+    /// An update of `live`, or a create where there is none.
+    pub fn apply(desired: Desired, live: Option<Object>) -> Self {
+        let exists = live.as_ref().is_some_and(|live| !live.is_terminating());
+        let action = if exists { Action::Update } else { Action::Create };
+        Self::new(desired.key().clone(), action, Some(desired), live)
+    }
+
+    /// A delete of `live`; or nothing, where its annotation protects it.
+    pub fn delete(live: Object) -> Self {
+        let action = if live.is_protected() { Action::Unchanged } else { Action::Delete };
+        Self::new(live.key().clone(), action, None, Some(live))
+    }
+
+    fn new(key: ObjectKey, action: Action, desired: Option<Desired>, live: Option<Object>) -> Self {
+        Self { key, action, desired, live, outcome: None, immutable: Vec::new(), adopts: false }
+    }
+
+    /// The object's identity.
+    pub fn key(&self) -> &ObjectKey {
+        &self.key
+    }
+
+    /// What happens.
+    pub fn action(&self) -> Action {
+        self.action
+    }
+
+    /// What should exist, unless the object is no longer desired.
+    pub fn desired(&self) -> Option<&Desired> {
+        self.desired.as_ref()
+    }
+
+    /// What existed before the change.
+    pub fn live(&self) -> Option<&Object> {
+        self.live.as_ref()
+    }
+
+    /// What exists after the change, where the server has said so or nothing changes.
+    pub fn outcome(&self) -> Option<&Object> {
+        match self.action {
+            Action::Unchanged => self.outcome.as_ref().or(self.live()),
+            _ => self.outcome.as_ref(),
+        }
+    }
+
+    /// The fields that make this a replacement.
+    pub fn immutable_fields(&self) -> &[String] {
+        &self.immutable
+    }
+
+    /// Whether the object belonged to nobody, and is taken over.
+    pub fn adopts(&self) -> bool {
+        self.adopts
+    }
+
+    /// Whether the value at a JSON pointer changes, such as `/spec/template`.
+    pub fn touches(&self, pointer: &str) -> bool {
+        let (before, after) = self.sides();
+        self.action != Action::Unchanged && before.pointer(pointer) != after.pointer(pointer)
+    }
+
+    /// Leaves the object as it is.
+    pub fn skip(&mut self) {
+        self.action = Action::Unchanged;
+        self.outcome = None;
+    }
+
+    /// Applies the object even if it seems unchanged.
+    pub fn force(&mut self) {
+        if let (Action::Unchanged, Some(desired)) = (self.action, &self.desired) {
+            self.action = Self::apply(desired.clone(), self.live.clone()).action;
+        }
+    }
+
+    /// Turns an update into a replacement, because `fields` cannot change.
+    pub fn replace(&mut self, fields: Vec<String>) {
+        if self.action == Action::Update {
+            (self.action, self.immutable, self.outcome) = (Action::Replace, fields, None);
+        }
+    }
+
+    /// Marks this as the adoption of an object that belonged to nobody.
+    pub fn adopt(&mut self) {
+        self.adopts = true;
+        self.force();
+    }
+
+    /// Records what the server stored. An update that changed no content becomes unchanged.
+    pub fn record(&mut self, stored: Object) {
+        if let (Action::Update, Some(desired), Some(live)) =
+            (self.action, &self.desired, &self.live)
+            && !self.adopts
+            && !desired.differs(live, &stored)
+        {
+            self.action = Action::Unchanged;
+        }
+        self.outcome = Some(stored);
+    }
+
+    /// A unified diff of the object as YAML, with a Secret's values hidden.
+    pub fn diff(&self) -> String {
+        if self.action == Action::Unchanged {
+            return String::new();
+        }
+        let (before, after) = self.sides();
+        diff::text(&self.key, before, after)
+    }
+
+    /// Its line and its diff, in ANSI colours.
+    pub fn styled(&self) -> String {
+        let paint = |line: &str| match line.as_bytes().first() {
+            Some(b'+') => format!("\x1b[32m{line}\x1b[0m\n"),
+            Some(b'-') => format!("\x1b[31m{line}\x1b[0m\n"),
+            _ => format!("{line}\n"),
+        };
+        format!("\x1b[1m{self}\x1b[0m\n{}", self.diff().lines().map(paint).collect::<String>())
+    }
+
+    /// The object before and after. Without the server's word, only our own fields are compared.
+    fn sides(&self) -> (Value, Value) {
+        match (&self.desired, &self.live, &self.outcome) {
+            (None, live, _) => {
+                let shown = live.clone().map(|live| live.without_bookkeeping().into_value());
+                let mut shown = shown.unwrap_or_default();
+                shown.as_object_mut().map(|map| map.remove("status"));
+                (shown, Value::Null)
+            }
+            (Some(desired), Some(live), outcome) if self.action != Action::Create => {
+                match outcome {
+                    Some(outcome) => (desired.content(live), desired.content(outcome)),
+                    None => {
+                        let after = desired.object().value().clone();
+                        let owned = fields::owned_part(live, desired.manager());
+                        (diff::comparable(&owned, live.value(), &after), after)
+                    }
+                }
+            }
+            (Some(desired), ..) => (Value::Null, desired.object().value().clone()),
+        }
+    }
+
+    /// What a reader would not guess from the action.
+    pub fn note(&self) -> Option<String> {
+        let destroys = match self.key.group_kind() {
+            _ if !matches!(self.action, Action::Delete | Action::Replace) => None,
+            ("", "Namespace") => Some("destroys everything in it"),
+            ("", "PersistentVolumeClaim") => Some("may destroy the volume's data"),
+            ("apiextensions.k8s.io", "CustomResourceDefinition") => {
+                Some("destroys every object of its kind")
+            }
+            _ => None,
+        };
+        let immutable = (!self.immutable.is_empty())
+            .then(|| format!("{} cannot change", crate::printable(&self.immutable.join(", "))));
+        let live = self.live.as_ref();
+        let waits = self.action == Action::Create && live.is_some();
+        let protected = self.desired.is_none() && live.is_some_and(Object::is_protected);
+        let notes = [
+            immutable.as_deref(),
+            destroys,
+            self.adopts.then_some("adopts it"),
+            waits.then_some("once the terminating one is gone"),
+            protected.then_some("not desired, but protected by its annotation"),
+        ];
+        let notes: Vec<_> = notes.into_iter().flatten().collect();
+        (!notes.is_empty()).then(|| notes.join("; "))
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.action, self.key)?;
+        self.note().map_or(Ok(()), |note| write!(f, " ({note})"))
+    }
+}
+
+/// What happens, or happened, to a set of objects. `Display` gives each change with its diff.
+#[derive(Clone, Debug, Default)]
+pub struct Plan(Vec<Change>);
+
+impl Plan {
+    /// Every object, the unchanged ones too.
+    pub fn changes(&self) -> &[Change] {
+        &self.0
+    }
+
+    /// The same, to edit.
+    pub fn changes_mut(&mut self) -> &mut [Change] {
+        &mut self.0
+    }
+
+    /// The objects that get this action.
+    pub fn with(&self, action: Action) -> impl Iterator<Item = &Change> {
+        self.0.iter().filter(move |change| change.action == action)
+    }
+
+    /// Whether any object gets this action.
+    pub fn has(&self, action: Action) -> bool {
+        self.with(action).next().is_some()
+    }
+
+    /// The objects that are not unchanged.
+    pub fn changed(&self) -> impl Iterator<Item = &Change> {
+        self.0.iter().filter(|change| change.action != Action::Unchanged)
+    }
+
+    /// Whether anything is written.
+    pub fn has_changes(&self) -> bool {
+        self.changed().next().is_some()
+    }
+
+    /// The objects that are created, updated or replaced.
+    pub fn to_apply(&self) -> impl Iterator<Item = &Desired> {
+        self.changed().filter_map(Change::desired)
+    }
+
+    /// Drops the changes that `keep` rejects.
+    pub fn retain(&mut self, keep: impl FnMut(&Change) -> bool) {
+        self.0.retain(keep);
+    }
+
+    /// How many objects get each action, as in `2 create, 1 unchanged`.
+    pub fn tally(&self) -> String {
+        use Action::{Create, Delete, Replace, Unchanged, Update};
+        let counts =
+            [Create, Update, Replace, Delete, Unchanged].map(|it| (self.with(it).count(), it));
+        let shown = counts.iter().filter(|(count, it)| *count > 0 || *it == Unchanged);
+        shown.map(|(count, action)| format!("{count} {action}")).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The changes on one line, without diffs.
+    pub fn summary(&self) -> String {
+        self.changed().map(Change::to_string).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl FromIterator<Change> for Plan {
+    fn from_iter<I: IntoIterator<Item = Change>>(changes: I) -> Self {
+        Self(changes.into_iter().collect())
+    }
+}
+
+impl Extend<Change> for Plan {
+    fn extend<I: IntoIterator<Item = Change>>(&mut self, changes: I) {
+        self.0.extend(changes);
+    }
+}
+
+impl IntoIterator for Plan {
+    type Item = Change;
+    type IntoIter = std::vec::IntoIter<Change>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.changed().try_for_each(|change| write!(f, "{change}\n{}", change.diff()))
+    }
+}

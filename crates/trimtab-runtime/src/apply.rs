@@ -1,0 +1,197 @@
+use kube::api::{Patch, PatchParams, PostParams};
+use serde_json::{Value, json};
+use trimtab_core::{Desired, Object, Preparation, foreign_fields};
+
+use crate::{Error, Kind, Kubernetes, Result, Served, refusal::Purpose};
+
+/// How [`Runtime::apply`](crate::Runtime::apply) applies.
+#[derive(Clone, Debug)]
+pub struct ApplyOptions {
+    manager: String,
+    dry_run: bool,
+}
+
+impl ApplyOptions {
+    /// Applies as this field manager.
+    pub fn new(manager: &str) -> Self {
+        Self { manager: manager.to_owned(), dry_run: false }
+    }
+
+    /// Stores nothing.
+    #[must_use]
+    pub fn dry_run(mut self) -> Self {
+        self.dry_run = true;
+        self
+    }
+}
+
+/// What must be there for an apply to go through; otherwise it is [`Error::Stale`].
+#[derive(Clone, Copy)]
+pub(crate) enum Expect<'a> {
+    Anything,
+    Nothing,
+    This(&'a Object),
+}
+
+fn params(manager: &str, dry_run: bool) -> PatchParams {
+    PatchParams { dry_run, ..PatchParams::apply(manager) }
+}
+
+impl Kubernetes {
+    pub(crate) async fn apply_object(
+        &self,
+        mut object: Object,
+        options: &ApplyOptions,
+    ) -> Result<Object> {
+        let served = self.require(&Kind::from(&object)).await?;
+        let key = self.key(&served, object.key().namespace.as_deref(), &object.key().name);
+        object.set_namespace(key.namespace.as_deref());
+        let how = Preparation::new(&options.manager).status_is_subresource(served.has_status);
+        self.write(&served, &how.prepare(object, None)?, Expect::Anything, options.dry_run).await
+    }
+
+    /// The server-side apply that every write of a desired object comes down to.
+    pub(crate) async fn write(
+        &self,
+        served: &Served,
+        desired: &Desired,
+        expect: Expect<'_>,
+        dry_run: bool,
+    ) -> Result<Object> {
+        let key = desired.key();
+        let mut body = desired.object().value().clone();
+        let verb = match expect {
+            Expect::Anything => "apply",
+            Expect::Nothing => {
+                // No stored object has this version, and the server ignores it for a missing one.
+                body["metadata"]["resourceVersion"] = "1".into();
+                "create"
+            }
+            Expect::This(live) => {
+                body["metadata"]["uid"] = live.uid().into();
+                if desired.is_pinned() && !dry_run {
+                    body["metadata"]["resourceVersion"] = live.resource_version().into();
+                }
+                "update"
+            }
+        };
+        let params = params(desired.manager(), dry_run).force().validation_strict();
+        let request =
+            served.request(key.namespace.as_deref()).patch(&key.name, &params, &Patch::Apply(body));
+        match (self.send(Purpose::Object(verb, key), request).await, expect) {
+            (Ok(stored), _) => Ok(Object::new(stored)?),
+            (Err(error), Expect::This(live)) => Err(blame(error, desired.manager(), live)),
+            (Err(error), _) if error.is_not_found() => {
+                self.discovery.forget(&served.kind);
+                self.require(&served.kind).await.and(Err(error))
+            }
+            (Err(error), _) => Err(error),
+        }
+    }
+
+    /// Succeeds if the server would accept `desired` once its namesake is gone.
+    pub(crate) async fn check_successor(&self, served: &Served, desired: &Desired) -> Result<()> {
+        let key = desired.key();
+        let params =
+            PostParams { dry_run: true, field_manager: Some(desired.manager().to_owned()) };
+        let body = desired.object().value().to_string().into_bytes();
+        let request = served.request(key.namespace.as_deref()).create(&params, body);
+        // The name is found to be taken only after validation and admission have passed.
+        match self.send::<Value>(Purpose::Object("replace", key), request).await {
+            Ok(_) | Err(Error::Stale(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Sends a JSON patch that holds only while `live` is current.
+    pub(crate) async fn patch(
+        &self,
+        live: &Object,
+        manager: &str,
+        mut operations: Vec<Value>,
+        dry_run: bool,
+    ) -> Result<Object> {
+        // A failed `test` would be a bare 422; a replaced version is a proper conflict.
+        operations.push(json!({"op": "add", "path": "/metadata/resourceVersion", "value": live.resource_version()}));
+        let (served, key) = (self.require(&Kind::from(live)).await?, live.key());
+        let request = served.request(key.namespace.as_deref());
+        let mut request =
+            request.patch(&key.name, &params(manager, dry_run), &Patch::Merge(operations));
+        if let Ok(request) = &mut request {
+            let json_patch = http::HeaderValue::from_static("application/json-patch+json");
+            request.headers_mut().insert(http::header::CONTENT_TYPE, json_patch);
+        }
+        self.send_update(live, "update", request).await
+    }
+
+    /// Gives `live` exactly these finalizers.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Stale`] if it has changed or gone, so this never brings a deleted object back.
+    pub async fn set_finalizers(
+        &self,
+        live: &Object,
+        manager: &str,
+        finalizers: &[&str],
+    ) -> Result<Object> {
+        let operation = json!({"op": "add", "path": "/metadata/finalizers", "value": finalizers});
+        self.patch(live, manager, vec![operation], false).await
+    }
+
+    /// Applies `status` to `live`'s status subresource. What `manager` applied before and leaves
+    /// out now is removed.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Stale`] if the object has gone or been created anew.
+    pub async fn apply_status(
+        &self,
+        live: &Object,
+        manager: &str,
+        status: Value,
+    ) -> Result<Object> {
+        let (served, key) = (self.require(&Kind::from(live)).await?, live.key());
+        let body = json!({
+            "apiVersion": live.api_version(), "kind": key.kind,
+            "metadata": {"name": key.name, "uid": live.uid()},
+            "status": status,
+        });
+        let request = served.request(key.namespace.as_deref());
+        let params = params(manager, false).force();
+        let request = request.patch_subresource("status", &key.name, &params, &Patch::Apply(body));
+        self.send_update(live, "write the status of", request).await
+    }
+
+    async fn send_update(
+        &self,
+        live: &Object,
+        verb: &'static str,
+        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+    ) -> Result<Object> {
+        let purpose = Purpose::Object(verb, live.key());
+        match self.send(purpose, request).await {
+            Err(error) if error.is_not_found() => Err(Error::Stale(purpose.describe())),
+            stored => Ok(Object::new(stored?)?),
+        }
+    }
+}
+
+/// An apply is validated after it is merged, so the fault may lie in a field that we never sent.
+fn blame(mut error: Error, manager: &str, live: &Object) -> Error {
+    if let Error::Invalid { message, fields, .. } = &mut error {
+        let is_in_item = |field: &&String| field.contains('[');
+        let mut others: Vec<_> = fields
+            .iter()
+            .filter(is_in_item)
+            .flat_map(|field| foreign_fields(live, manager, field))
+            .collect();
+        others.sort();
+        others.dedup();
+        for (who, field) in others.iter().take(3) {
+            let hint = format!("; {who} has set {field}, which may have to be removed");
+            message.push_str(&trimtab_core::printable(&hint));
+        }
+    }
+    error
+}

@@ -1,0 +1,125 @@
+//! Watches that every step, controller and tenant of a process shares.
+
+mod cached;
+mod index;
+mod inputs;
+mod store;
+mod sync;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fmt,
+    sync::Arc,
+};
+
+use kube::core::{Selector, SelectorExt};
+use parking_lot::Mutex;
+
+use self::inputs::Inputs;
+pub use self::{
+    cached::Cached,
+    index::{Event, Writer},
+    inputs::{Query, Subscription},
+    store::{Listening, Store},
+};
+pub(crate) use self::{cached::Packed, index::Name};
+use crate::{Kind, Kubernetes};
+
+/// The namespaces that a process works in. The default is the whole cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Scope(BTreeSet<String>);
+
+impl Scope {
+    /// Only these namespaces, besides cluster-scoped objects. None at all means every namespace.
+    pub fn namespaces(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self(names.into_iter().map(Into::into).collect())
+    }
+
+    /// The namespaces, in order; none for the whole cluster.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
+    }
+
+    /// Whether an object in this namespace, or in none, is within the scope.
+    pub fn includes(&self, namespace: Option<&str>) -> bool {
+        self.0.is_empty() || namespace.is_none_or(|namespace| self.0.contains(namespace))
+    }
+
+    /// The namespace of each request that it takes to cover the scope.
+    pub(crate) fn parts(&self, namespaced: bool) -> Vec<Option<&str>> {
+        if namespaced && !self.0.is_empty() { self.names().map(Some).collect() } else { vec![None] }
+    }
+}
+
+/// Hands out watches, starting each one once. They stop when the cache and all that it handed
+/// out are dropped.
+#[derive(Clone)]
+pub struct Cache(Arc<Inner>);
+
+struct Inner {
+    cluster: Kubernetes,
+    scope: Scope,
+    stores: Mutex<HashMap<(Kind, String), Store>>,
+    inputs: Mutex<HashMap<(Kind, Scope), Arc<Inputs>>>,
+}
+
+impl Cache {
+    /// A cache of the objects within `scope`. It watches nothing until it is asked.
+    pub fn new(cluster: Kubernetes, scope: Scope) -> Self {
+        Self(Arc::new(Inner { cluster, scope, stores: Mutex::default(), inputs: Mutex::default() }))
+    }
+
+    /// The namespaces that it watches.
+    pub fn scope(&self) -> &Scope {
+        &self.0.scope
+    }
+
+    /// All objects of `kind` that match `selector`, kept current.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn store(&self, kind: &Kind, selector: &Selector) -> Store {
+        let start = || Store::watch(&self.0.cluster, kind, &self.0.scope, selector);
+        self.0
+            .stores
+            .lock()
+            .entry((kind.clone(), selector.to_string()))
+            .or_insert_with(start)
+            .clone()
+    }
+
+    /// Calls `wake` whenever the answer to `query` may have changed, until the subscription is
+    /// dropped. Only metadata is watched, and nothing is kept about objects that nobody reads.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn subscribe(&self, query: Query, wake: Arc<dyn Fn() + Send + Sync>) -> Subscription {
+        let scope = if self.0.scope.includes(query.namespace()) {
+            self.0.scope.clone()
+        } else {
+            Scope::namespaces(query.namespace())
+        };
+        let mut all = self.0.inputs.lock();
+        // A watch outside the scope lasts only while it is read: the namespaces are users' input.
+        all.retain(|(_, watched), inputs| {
+            *watched == self.0.scope || Arc::strong_count(inputs) > 1
+        });
+        let start = || Inputs::watch(&self.0.cluster, query.kind(), &scope);
+        all.entry((query.kind().clone(), scope.clone()))
+            .or_insert_with(start)
+            .subscribe(query, wake)
+    }
+}
+
+impl fmt::Debug for Cache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache").field("scope", &self.0.scope).finish_non_exhaustive()
+    }
+}
+
+fn selects(selector: &Selector, object: &trimtab_core::Object) -> bool {
+    let labels = || object.labels().map(|(name, value)| (name.to_owned(), value.to_owned()));
+    selector.selects_all() || selector.matches(&labels().collect::<BTreeMap<_, _>>())
+}

@@ -1,0 +1,277 @@
+use std::{
+    fmt,
+    pin::pin,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use futures::StreamExt;
+use kube::core::Selector;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
+use trimtab_core::{Object, ObjectKey, Owner};
+
+use super::{
+    Cached, Event, Name, Scope, Writer,
+    index::{Answer, Index},
+    selects,
+    sync::SyncState,
+};
+use crate::{
+    Kind, Kubernetes, Result, Runtime,
+    follow::{Target, Update},
+};
+
+type Listener = dyn Fn(&Event) + Send + Sync;
+
+/// The objects of one kind that match a selector: from a watch, or from a single list.
+///
+/// # Guarantees
+///
+/// The answer to a request made through [`record`](Self::record) is visible at once. No older
+/// event or list undoes it or revives a deleted uid, and a new list reports what vanished.
+#[derive(Clone)]
+pub struct Store {
+    shared: Arc<Shared>,
+    _watch: Option<Arc<AbortOnDropHandle<()>>>,
+}
+
+struct Shared {
+    kind: Kind,
+    selector: Selector,
+    index: Mutex<Index>,
+    sync: SyncState,
+    listeners: Mutex<Vec<Weak<Listener>>>,
+    suspicion: Notify,
+}
+
+/// Keeps a listener of a [`Store`] in place until it is dropped.
+#[must_use = "the listener is removed when this is dropped"]
+pub struct Listening {
+    _listener: Arc<Listener>,
+}
+
+impl Store {
+    pub(super) fn watch(
+        cluster: &Kubernetes,
+        kind: &Kind,
+        scope: &Scope,
+        selector: &Selector,
+    ) -> Self {
+        let shared = Shared::new(kind, selector, SyncState::pending());
+        let target =
+            Target { selector: selector.clone(), ..Target::all(kind.clone(), scope.clone()) };
+        let (task, cluster) = (shared.clone(), cluster.clone());
+        let watch = tokio::spawn(async move {
+            tokio::join!(task.follow(&cluster, target), task.check_suspects(&cluster));
+        });
+        Self { shared, _watch: Some(Arc::new(AbortOnDropHandle::new(watch))) }
+    }
+
+    /// Lists once. Afterwards the store learns only from the requests made through it.
+    ///
+    /// # Errors
+    ///
+    /// If any part of the list fails.
+    pub async fn list(
+        cluster: &Kubernetes,
+        kind: &Kind,
+        scope: &Scope,
+        selector: &Selector,
+    ) -> Result<Self> {
+        let shared = Shared::new(kind, selector, SyncState::done());
+        let namespaced = cluster.discover(kind).await?.is_some_and(|served| served.namespaced);
+        let lists =
+            scope.parts(namespaced).into_iter().map(|part| cluster.list(kind, part, selector));
+        let lists = futures::future::try_join_all(lists).await?;
+        shared.change(|index| {
+            lists.iter().flatten().for_each(|it| index.observe(Cached::new(kind, it)))
+        });
+        Ok(Self { shared, _watch: None })
+    }
+
+    /// The kind.
+    pub fn kind(&self) -> &Kind {
+        &self.shared.kind
+    }
+
+    /// Waits for the first list, and says whether the kind is served. Until this has succeeded,
+    /// what the store lacks may still exist.
+    ///
+    /// # Errors
+    ///
+    /// If the list fails or the watch is forbidden. The store keeps trying.
+    pub async fn synced(&self) -> Result<bool> {
+        self.shared.sync.wait().await
+    }
+
+    /// Waits, however long it takes, until the kind is served and has been listed.
+    pub async fn listed(&self) {
+        self.shared.sync.wait_until_served().await;
+    }
+
+    /// One object.
+    pub fn get(&self, key: &ObjectKey) -> Option<Cached> {
+        self.shared.index.lock().get(&Name::of(key)).cloned()
+    }
+
+    /// Every object, in no order.
+    pub fn all(&self) -> Vec<Cached> {
+        self.shared.index.lock().all().cloned().collect()
+    }
+
+    /// The objects that carry `owner`'s label, which does not prove them its own.
+    pub(crate) fn labelled(&self, owner: &Owner) -> Vec<Cached> {
+        let index = self.shared.index.lock();
+        owner.label().1.iter().flat_map(|id| index.labelled(id)).cloned().collect()
+    }
+
+    /// Calls `listener` for each later change. It must be quick and must not block.
+    pub fn listen(&self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Listening {
+        let listener: Arc<Listener> = Arc::new(listener);
+        let mut listeners = self.shared.listeners.lock();
+        listeners.retain(|listener| listener.strong_count() > 0);
+        listeners.push(Arc::downgrade(&listener));
+        Listening { _listener: listener }
+    }
+
+    /// Makes a request that answers with the object at `key`, or with its absence, and takes
+    /// the answer in. Events that only echo it are marked as known to `writer`.
+    ///
+    /// # Errors
+    ///
+    /// Those of `request`.
+    pub async fn record<T>(
+        &self,
+        key: &ObjectKey,
+        writer: Option<Writer>,
+        request: impl Future<Output = Result<T>>,
+    ) -> Result<T>
+    where
+        T: Clone + Into<Option<Object>>,
+    {
+        self.shared.record(key, writer, None, request).await
+    }
+
+    /// As `record`, for a request whose `None` says only that `live` itself is gone.
+    pub(crate) async fn record_delete(
+        &self,
+        live: &Object,
+        writer: Option<Writer>,
+        request: impl Future<Output = Result<Option<Object>>>,
+    ) -> Result<Option<Object>> {
+        self.shared.record(live.key(), writer, live.uid(), request).await
+    }
+}
+
+/// A request on its way. Dropped without an answer, it hands back the events that it held.
+struct InFlight<'a> {
+    shared: &'a Shared,
+    name: Name,
+    id: u64,
+    answer: Answer,
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        let answer = std::mem::replace(&mut self.answer, Answer::Unknown);
+        self.shared.change(|index| index.land(&self.name, self.id, answer));
+    }
+}
+
+impl Shared {
+    fn new(kind: &Kind, selector: &Selector, sync: SyncState) -> Arc<Self> {
+        let (kind, selector) = (kind.clone(), selector.clone());
+        let (index, listeners, suspicion) = Default::default();
+        Arc::new(Self { kind, selector, index, sync, listeners, suspicion })
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Index)) {
+        let mut index = self.index.lock();
+        change(&mut index);
+        if !index.suspects.is_empty() {
+            self.suspicion.notify_one();
+        }
+        let events = std::mem::take(&mut index.events);
+        drop(index);
+        if !events.is_empty() {
+            let listeners: Vec<_> =
+                self.listeners.lock().iter().filter_map(Weak::upgrade).collect();
+            listeners.iter().for_each(|listener| events.iter().for_each(&**listener));
+        }
+    }
+
+    async fn record<T: Clone + Into<Option<Object>>>(
+        &self,
+        key: &ObjectKey,
+        writer: Option<Writer>,
+        deleting: Option<&str>,
+        request: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let name = Name::of(key);
+        let id = self.index.lock().depart(&name, writer);
+        let mut flight = InFlight { shared: self, name, id, answer: Answer::Unknown };
+        let answer = request.await?;
+        flight.answer = match answer.clone().into() {
+            Some(stored) if selects(&self.selector, &stored) => {
+                Answer::Stored(Cached::new(&self.kind, &stored))
+            }
+            // It has left the selector but may come back under its uid, so the watch must decide.
+            Some(_) => Answer::Unknown,
+            None => deleting.map_or(Answer::Absent, |uid| Answer::Gone(uid.to_owned())),
+        };
+        Ok(answer)
+    }
+
+    async fn follow(&self, cluster: &Kubernetes, target: Target) {
+        let mut updates = pin!(cluster.follow(target));
+        while let Some(update) = updates.next().await {
+            self.change(|index| match &update {
+                Update::Listing => index.begin_list(),
+                Update::Listed(object) | Update::Changed(object) => index.observe(object.clone()),
+                Update::Gone(object) => index.observe_gone(object),
+                Update::Complete => index.end_list(),
+                Update::Unserved => {
+                    index.begin_list();
+                    index.end_list();
+                }
+                Update::Failed(_) => {}
+            });
+            self.sync.track(&self.kind, &update);
+        }
+    }
+
+    async fn check_suspects(&self, cluster: &Kubernetes) {
+        loop {
+            self.suspicion.notified().await;
+            let suspects = std::mem::take(&mut self.index.lock().suspects);
+            for name in suspects {
+                let read = async {
+                    let found = cluster.read(&self.kind, name.namespace(), name.name()).await?;
+                    Ok(found.filter(|found| selects(&self.selector, found)))
+                };
+                if self
+                    .record(&self.kind.key(name.namespace(), name.name()), None, None, read)
+                    .await
+                    .is_err()
+                {
+                    tokio::time::sleep(Duration::from_secs(5)).await;
+                    self.change(|index| index.suspects.push(name));
+                }
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Store({})", self.shared.kind)
+    }
+}
+
+impl fmt::Debug for Listening {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Listening")
+    }
+}

@@ -1,0 +1,104 @@
+use std::{pin::pin, time::Duration};
+
+use futures::StreamExt;
+use kube::api::{DeleteParams, Preconditions, PropagationPolicy};
+use serde_json::Value;
+use trimtab_core::{Object, ObjectKey};
+
+use crate::{
+    Error, Kubernetes, Result, Served,
+    follow::{Target, Update},
+    refusal::Purpose,
+};
+
+/// How [`Runtime::delete`](crate::Runtime::delete) deletes.
+#[derive(Clone, Debug, Default)]
+pub struct DeleteOptions {
+    propagation: Option<PropagationPolicy>,
+    uid: Option<String>,
+    pub(crate) resource_version: Option<String>,
+    pub(crate) wait: Option<Duration>,
+}
+
+impl DeleteOptions {
+    /// What happens to the object's dependants. They are deleted in the background by default.
+    #[must_use]
+    pub fn propagation(mut self, policy: PropagationPolicy) -> Self {
+        self.propagation = Some(policy);
+        self
+    }
+
+    /// Deletes only the object with this uid; a namesake is [`Error::Stale`].
+    #[must_use]
+    pub fn uid(mut self, uid: &str) -> Self {
+        self.uid = Some(uid.to_owned());
+        self
+    }
+
+    /// Waits this long for the object's finalizers.
+    #[must_use]
+    pub fn wait(mut self, timeout: Duration) -> Self {
+        self.wait = Some(timeout);
+        self
+    }
+}
+
+impl Kubernetes {
+    /// Returns the object if it is still there, terminating.
+    pub(crate) async fn remove(
+        &self,
+        served: &Served,
+        key: &ObjectKey,
+        options: &DeleteOptions,
+    ) -> Result<Option<Object>> {
+        let params = DeleteParams {
+            // Left unset, a Job would orphan its Pods.
+            propagation_policy: options.propagation.clone().or(Some(PropagationPolicy::Background)),
+            preconditions: Some(Preconditions {
+                uid: options.uid.clone(),
+                resource_version: options.resource_version.clone(),
+            }),
+            ..DeleteParams::default()
+        };
+        let request = served.request(key.namespace.as_deref()).delete(&key.name, &params);
+        let answer = match self.send::<Value>(Purpose::Object("delete", key), request).await {
+            Err(error) if error.is_not_found() => return Ok(None),
+            answer => answer?,
+        };
+        match (Object::new(answer).ok().filter(Object::is_terminating), options.wait) {
+            (Some(lingering), Some(timeout)) => {
+                self.await_gone(&lingering, timeout).await.map(|()| None)
+            }
+            (lingering, _) => Ok(lingering),
+        }
+    }
+
+    pub(crate) async fn await_gone(&self, live: &Object, timeout: Duration) -> Result<()> {
+        let mut holders: Vec<_> = live.finalizers().map(str::to_owned).collect();
+        let gone = async {
+            let mut updates = pin!(self.follow(Target::object(live.into(), live.key())));
+            let mut listed = false;
+            while let Some(update) = updates.next().await {
+                match update {
+                    Update::Listing => listed = false,
+                    Update::Listed(found) | Update::Changed(found) if found.uid() == live.uid() => {
+                        listed = true;
+                        holders = found.object().finalizers().map(str::to_owned).collect();
+                    }
+                    Update::Listed(_) => {}
+                    Update::Complete if listed => {}
+                    Update::Failed(error @ Error::Forbidden { .. }) => return Err(error),
+                    Update::Failed(_) => {}
+                    Update::Complete | Update::Changed(_) | Update::Gone(_) | Update::Unserved => {
+                        break;
+                    }
+                }
+            }
+            Ok(())
+        };
+        let outcome = tokio::time::timeout(timeout, gone).await;
+        outcome.unwrap_or_else(|_| {
+            Err(Error::Timeout(format!("{} to go; its finalizers are {holders:?}", live.key())))
+        })
+    }
+}

@@ -1,0 +1,23 @@
+//! Installing from conda-forge.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use super::{Version, run, which};
+
+pub(super) fn install(path: &[PathBuf], version: Version, prefix: &Path) -> io::Result<()> {
+    let installer = ["micromamba", "mamba", "conda"]
+        .into_iter()
+        .find_map(|name| which(path, name).ok())
+        .ok_or_else(|| io::Error::other("no micromamba, mamba or conda on PATH"))?;
+    run(Command::new(installer)
+        .args(["create", "--yes", "--quiet", "--override-channels", "-c", "conda-forge", "-p"])
+        .arg(prefix)
+        .arg("etcd")
+        .arg(format!("kubernetes-server={version}"))
+        .arg(format!("kubernetes-client={version}")))?;
+    Ok(())
+}

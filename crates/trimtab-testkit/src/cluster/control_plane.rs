@@ -1,0 +1,199 @@
+//! Starting and restarting the three servers.
+
+use std::{
+    io,
+    net::{Ipv4Addr, TcpListener},
+    time::Duration,
+};
+
+use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
+use kube::{Api, Client};
+use parking_lot::Mutex;
+use tokio::net::TcpStream;
+
+use super::{
+    ClusterBuilder, audit,
+    credentials::{Credentials, random_token},
+    flags::{self, Ports},
+    process::{Server, Workdir},
+};
+use crate::{Error, Result, binaries::Binaries, error::Action, wait::poll};
+
+/// A server that fails is noticed at once, so this only has to cover an overloaded machine.
+const STARTUP: Duration = Duration::from_secs(300);
+const PROBE: Duration = Duration::from_secs(15);
+const ATTEMPTS: usize = 5;
+
+/// The user of the controller manager and the stand-in node.
+pub(super) const SYSTEM_USER: &str = "testkit:system";
+
+#[derive(Debug)]
+pub(super) struct ControlPlane {
+    pub(super) admin: Credentials,
+    pub(super) system: Credentials,
+    pub(super) port: u16,
+    pub(super) processes: Processes,
+}
+
+/// The fields are in the order in which they must be dropped.
+#[derive(Debug)]
+pub(super) struct Processes {
+    controller_manager: Mutex<Server>,
+    apiserver: Mutex<Server>,
+    etcd: Mutex<Server>,
+    pub(super) dir: Workdir,
+}
+
+impl ControlPlane {
+    pub(super) async fn start(binaries: &Binaries, options: &ClusterBuilder) -> Result<Self> {
+        retry(|| async { Self::start_on(free_ports()?, binaries, options).await }).await
+    }
+
+    async fn start_on(ports: Ports, binaries: &Binaries, options: &ClusterBuilder) -> Result<Self> {
+        let dir = Workdir::new().action("make a temporary directory")?;
+        let (admin_token, system_token) = (random_token()?, random_token()?);
+        let tokens = format!(
+            "{admin_token},admin,admin,system:masters\n\
+             {system_token},{SYSTEM_USER},{SYSTEM_USER},system:masters\n"
+        );
+        dir.write(flags::TOKENS, &tokens)?;
+        dir.write(flags::AUDIT_POLICY, &audit::policy())?;
+
+        let mut apiserver_flags = flags::apiserver(ports, options.audit);
+        apiserver_flags.extend_from_slice(&options.apiserver_flags);
+        let server = |name, program, args| Mutex::new(Server::new(name, program, args, &dir));
+        let processes = Processes {
+            etcd: server("etcd", &binaries.etcd, flags::etcd(ports)),
+            apiserver: server("kube-apiserver", &binaries.apiserver, apiserver_flags),
+            controller_manager: server(
+                "kube-controller-manager",
+                &binaries.controller_manager,
+                flags::controller_manager(),
+            ),
+            dir,
+        };
+
+        let dir = &processes.dir;
+        let listens = |port| move || TcpStream::connect((Ipv4Addr::LOCALHOST, port));
+        processes.etcd.lock().start(dir)?;
+        processes.wait("etcd to listen", listens(ports.etcd)).await?;
+        processes.apiserver.lock().start(dir)?;
+        // The server writes the key after the certificate, which is therefore whole.
+        let has_certificate = || async { dir.join(flags::KEY).metadata() };
+        processes.wait("kube-apiserver to make its certificate", has_certificate).await?;
+
+        let port = ports.apiserver;
+        let admin = Credentials::write(dir, "kubeconfig", port, &admin_token, "default")?;
+        let system =
+            Credentials::write(dir, flags::SYSTEM_KUBECONFIG, port, &system_token, "default")?;
+        let plane = Self { admin, system, port, processes };
+        plane.apiserver_ready().await?;
+
+        plane.processes.controller_manager.lock().start(&plane.processes.dir)?;
+        let accounts = Api::<ServiceAccount>::namespaced(plane.system.client(), "default");
+        plane.processes.wait("kube-controller-manager", || accounts.get("default")).await?;
+        Ok(plane)
+    }
+
+    pub(super) async fn restart_apiserver(&self) -> Result<()> {
+        retry(|| async {
+            self.processes.apiserver.lock().start(&self.processes.dir)?;
+            self.apiserver_ready().await
+        })
+        .await
+    }
+
+    /// Returns once the new garbage collector has collected an orphan made for the purpose.
+    pub(super) async fn restart_controller_manager(&self) -> Result<()> {
+        self.processes.controller_manager.lock().start(&self.processes.dir)?;
+        let maps = Api::<ConfigMap>::namespaced(self.system.client(), "kube-system");
+        let mut orphan = ConfigMap::default();
+        orphan.metadata.generate_name = Some("testkit-orphan-".into());
+        orphan.metadata.owner_references =
+            Some(vec![k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference {
+                api_version: "v1".into(),
+                kind: "ConfigMap".into(),
+                name: "testkit-absent".into(),
+                uid: "00000000-0000-0000-0000-000000000000".into(),
+                ..Default::default()
+            }]);
+        let orphan =
+            maps.create(&Default::default(), &orphan).await.action("create a ConfigMap")?;
+        let name = orphan.metadata.name.unwrap_or_default();
+        let collected = || async {
+            match maps.get_opt(&name).await {
+                Ok(None) => Ok(()),
+                Ok(Some(_)) => Err(format!("the orphan kube-system/{name} is still there")),
+                Err(error) => Err(error.to_string()),
+            }
+        };
+        self.processes.wait("the garbage collector", collected).await
+    }
+
+    async fn apiserver_ready(&self) -> Result<()> {
+        let client = self.system.client();
+        self.processes.wait("kube-apiserver to be ready", || get(&client, "/readyz")).await
+    }
+}
+
+impl Processes {
+    /// Waits for `probe` to succeed, but no longer than all started servers run.
+    async fn wait<T, E, F>(&self, what: &str, probe: impl Fn() -> F) -> Result<()>
+    where
+        F: Future<Output = Result<T, E>>,
+        E: std::fmt::Display,
+    {
+        poll(STARTUP, what, || async {
+            let answer = match tokio::time::timeout(PROBE, probe()).await {
+                Ok(answer) => answer.map(drop).map_err(|error| error.to_string()),
+                Err(_) => Err("no answer".to_owned()),
+            };
+            match self.check() {
+                Ok(()) => answer.map(Ok),
+                Err(exited) => Ok(Err(exited)),
+            }
+        })
+        .await?
+    }
+
+    fn check(&self) -> Result<()> {
+        [&self.etcd, &self.apiserver, &self.controller_manager]
+            .into_iter()
+            .try_for_each(|server| server.lock().check())
+    }
+}
+
+async fn get(client: &Client, path: &str) -> kube::Result<String> {
+    let request = http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?;
+    client.request_text(request).await
+}
+
+/// Starts again after a lost race for a port, or after a server ran into one of its own start-up
+/// deadlines, which are too short for an overloaded machine.
+async fn retry<T, F: Future<Output = Result<T>>>(start: impl Fn() -> F) -> Result<T> {
+    const TRANSIENT: [&str; 4] =
+        ["address already in use", "deadline exceeded", "timed out waiting", "PostStartHook"];
+    for _ in 1..ATTEMPTS {
+        match start().await {
+            Err(Error::Exited { log, .. }) if TRANSIENT.iter().any(|text| log.contains(text)) => {}
+            result => return result,
+        }
+    }
+    start().await
+}
+
+/// Picks ports below the ephemeral range, where no outgoing connection takes one while its server
+/// starts or restarts.
+fn free_ports() -> Result<Ports> {
+    let mut listeners = (0..1000).filter_map(|_| {
+        let port = fastrand::u16(10_000..30_000);
+        Some((port, TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok()?))
+    });
+    match (listeners.next(), listeners.next(), listeners.next()) {
+        (Some((etcd, _)), Some((etcd_peer, _)), Some((apiserver, _))) => {
+            Ok(Ports { etcd, etcd_peer, apiserver })
+        }
+        _ => Err(io::Error::from(io::ErrorKind::AddrNotAvailable))
+            .action("find three free ports from 10000 to 29999 on 127.0.0.1"),
+    }
+}

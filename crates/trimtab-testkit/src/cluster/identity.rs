@@ -1,0 +1,96 @@
+use std::path::Path;
+
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::{Api, Client, api::PostParams};
+use serde_json::{Value, json};
+
+use super::{Cluster, Credentials};
+use crate::{Result, Tap, error::Action};
+
+/// A ServiceAccount's access to a [`Cluster`], for testing RBAC.
+///
+/// Its default namespace is the account's.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    cluster: Cluster,
+    credentials: Credentials,
+    user: String,
+}
+
+impl Identity {
+    /// A new client with the account's permissions, which never retries a request.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn client(&self) -> Client {
+        self.credentials.client()
+    }
+
+    /// A new [`Tap`], whose clients have the account's permissions.
+    pub fn tap(&self) -> Tap {
+        Tap::new(self.cluster.clone(), self.credentials.clone())
+    }
+
+    /// The path of a kubeconfig with the account's token.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.credentials.kubeconfig
+    }
+
+    /// The user name that the API server sees: `system:serviceaccount:<namespace>:<name>`.
+    pub fn user(&self) -> &str {
+        &self.user
+    }
+}
+
+impl Cluster {
+    /// Acts as a ServiceAccount, which is created if it is missing. No role is bound to it.
+    ///
+    /// # Errors
+    ///
+    /// If the namespace is missing, or the name is invalid.
+    ///
+    /// ```no_run
+    /// # async fn test(cluster: trimtab_testkit::Cluster) -> trimtab_testkit::Result<()> {
+    /// let namespace = cluster.namespace().await?;
+    /// let client = cluster.service_account(&namespace, "operator").await?.client();
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn service_account(&self, namespace: &str, name: &str) -> Result<Identity> {
+        let accounts = Api::<ServiceAccount>::namespaced(self.system_client(), namespace);
+        let params = PostParams::default();
+        let mut account = ServiceAccount::default();
+        account.metadata.name = Some(name.to_owned());
+        match accounts.create(&params, &account).await {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => {}
+            answer => {
+                answer.action(format_args!("create the ServiceAccount {namespace}/{name}"))?;
+            }
+        }
+
+        let request = json!({
+            "apiVersion": "authentication.k8s.io/v1",
+            "kind": "TokenRequest",
+            "spec": {"expirationSeconds": 7 * 24 * 60 * 60},
+        });
+        let answer: Value =
+            (accounts.create_subresource("token", name, &params, &request).await)
+                .action(format_args!("get a token for the ServiceAccount {namespace}/{name}"))?;
+        let token = answer["status"]["token"].as_str().unwrap_or_default();
+
+        let plane = &self.0.plane;
+        let file = format!("account-{:x}.kubeconfig", fastrand::u64(..));
+        Ok(Identity {
+            cluster: self.clone(),
+            credentials: Credentials::write(
+                &plane.processes.dir,
+                &file,
+                plane.port,
+                token,
+                namespace,
+            )?,
+            user: format!("system:serviceaccount:{namespace}:{name}"),
+        })
+    }
+}

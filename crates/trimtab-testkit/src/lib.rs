@@ -1,0 +1,43 @@
+//! A real Kubernetes control plane for the tests of any kube-rs operator.
+//!
+//! - [`Cluster`] runs etcd, kube-apiserver and kube-controller-manager on loopback, with a stand-in
+//!   [`Node`] so that workloads roll out.
+//! - [`Tap`] counts the requests of a client, and injects [`Fault`]s into them.
+//! - [`eventually`], [`until`] and [`until_gone`] wait without sleeping.
+//!
+//! ```no_run
+//! use k8s_openapi::api::core::v1::ConfigMap;
+//! use kube::Api;
+//! use trimtab_testkit::{Cluster, until};
+//!
+//! # async fn my_operator(_: kube::Client) {}
+//! # async fn test() -> trimtab_testkit::Result<()> {
+//! let cluster = Cluster::shared().await?;
+//! let namespace = cluster.namespace().await?;
+//! let tap = cluster.tap();
+//! tokio::spawn(my_operator(tap.client()));
+//!
+//! let maps = Api::<ConfigMap>::namespaced(cluster.client(), &namespace);
+//! until(&maps, "settings", |map| map.data.is_some()).await;
+//! assert_eq!(tap.writes().len(), 1);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The control plane needs a Unix system with `sh`.
+
+mod background;
+mod binaries;
+mod cluster;
+mod error;
+mod node;
+mod seed;
+mod tap;
+mod wait;
+
+pub use cluster::{AuditEntry, Cluster, ClusterBuilder, Identity};
+pub use error::{Error, Result};
+pub use node::Node;
+pub use seed::Seed;
+pub use tap::{Fault, Injected, Match, Request, Tap, Verb};
+pub use wait::{eventually, eventually_within, until, until_gone};

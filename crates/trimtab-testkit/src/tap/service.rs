@@ -1,0 +1,117 @@
+//! The way of one request through a tap.
+
+use std::{io, sync::Arc};
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use http::{Response, header};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody, combinators::UnsyncBoxBody};
+use kube::{Client, client::Body};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tower::BoxError;
+
+use super::{Fault, Injected, Request, Verb, state::State, watch};
+
+type Answer = Response<UnsyncBoxBody<Bytes, kube::Error>>;
+
+pub(super) async fn call(
+    state: Arc<Mutex<State>>,
+    server: Client,
+    sent: http::Request<Body>,
+) -> Result<Answer, BoxError> {
+    let (parts, body) = sent.into_parts();
+    let body = body.collect_bytes().await?;
+    let sent = http::Request::from_parts(parts, Body::from(body.clone()));
+    let request = Request::parse(&sent, &body);
+
+    let admitted = state.lock().admit(&request);
+    let response = match &admitted.fault {
+        Some((fault, handle)) => strike(*fault, handle, &request, server.send(sent)).await?,
+        None => server.send(sent).await?,
+    };
+    state.lock().answer(admitted.id, response.status().as_u16());
+
+    Ok(match admitted.watch.filter(|_| response.status().is_success()) {
+        Some(watch) => response
+            .map(|body| StreamBody::new(watch.relay(body).map_ok(Frame::data)).boxed_unsync()),
+        None => response.map(BodyExt::boxed_unsync),
+    })
+}
+
+async fn strike(
+    fault: Fault,
+    handle: &Injected,
+    request: &Request,
+    send: impl Future<Output = kube::Result<Response<Body>>>,
+) -> Result<Response<Body>, BoxError> {
+    let broken = |kind, what| Err(io::Error::new(kind, format!("injected fault: {what}")).into());
+    if !matches!(fault, Fault::LoseAnswer | Fault::HoldAnswer) {
+        handle.record(request);
+    }
+    match fault {
+        Fault::Status(410) if request.verb == Verb::Watch => {
+            Ok(Response::new(watch::expired().into()))
+        }
+        Fault::Status(code) => {
+            let mut response =
+                Response::builder().status(code).header(header::CONTENT_TYPE, "application/json");
+            if code == 429 {
+                response = response.header(header::RETRY_AFTER, "1");
+            }
+            Ok(response.body(failure(code).to_string().into_bytes().into())?)
+        }
+        Fault::Timeout => broken(io::ErrorKind::TimedOut, "the request timed out"),
+        Fault::Delay(delay) => {
+            tokio::time::sleep(delay).await;
+            Ok(send.await?)
+        }
+        Fault::Hang => {
+            handle.removed().await;
+            Ok(send.await?)
+        }
+        Fault::LoseAnswer => {
+            let _lost = send.await;
+            handle.record(request);
+            broken(io::ErrorKind::ConnectionReset, "the answer was lost")
+        }
+        Fault::HoldAnswer => {
+            let answer = send.await;
+            handle.record(request);
+            handle.removed().await;
+            Ok(answer?)
+        }
+    }
+}
+
+/// The `Status` object that the API server sends with this code.
+pub(super) fn failure(code: u16) -> Value {
+    let reason = match code {
+        400 => "BadRequest",
+        401 => "Unauthorized",
+        403 => "Forbidden",
+        404 => "NotFound",
+        409 => "Conflict",
+        410 => "Expired",
+        422 => "Invalid",
+        429 => "TooManyRequests",
+        500 => "InternalError",
+        503 => "ServiceUnavailable",
+        504 => "Timeout",
+        _ => "",
+    };
+    let mut status = json!({
+        "apiVersion": "v1",
+        "kind": "Status",
+        "metadata": {},
+        "status": "Failure",
+        "code": code,
+        "reason": reason,
+        "message": format!("injected fault: {code} {reason}"),
+    });
+    if code == 429 {
+        status["details"] = json!({"retryAfterSeconds": 1});
+    }
+    status
+}

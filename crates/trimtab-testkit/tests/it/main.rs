@@ -1,0 +1,5 @@
+//! The testkit, tested against the control planes that it starts.
+
+mod cluster;
+mod fixtures;
+mod node;

@@ -1,0 +1,123 @@
+use anyhow::Result;
+use k8s_openapi::api::{
+    apps::v1::{DaemonSet, Deployment, StatefulSet},
+    batch::v1::Job,
+    core::v1::{PersistentVolume, PersistentVolumeClaim, Pod},
+};
+use kube::Api;
+use serde_json::{Value, json};
+use trimtab_testkit::{until, until_gone};
+
+use crate::fixtures::{Sandbox, create};
+
+fn pod() -> Value {
+    json!({
+        "metadata": {"labels": {"app": "test"}},
+        "spec": {"containers": [{"name": "main", "image": "app:1"}]},
+    })
+}
+
+fn workload() -> Value {
+    json!({"spec": {"replicas": 2, "selector": {"matchLabels": {"app": "test"}}, "template": pod()}})
+}
+
+fn job() -> Value {
+    let mut job = json!({"spec": {"backoffLimit": 0, "template": pod()}});
+    job["spec"]["template"]["spec"]["restartPolicy"] = json!("Never");
+    job
+}
+
+fn ended(job: &Job, how: &str) -> bool {
+    let mut conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == how && condition.status == "True")
+}
+
+fn phase(pod: &Pod) -> &str {
+    pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or_default()
+}
+
+#[tokio::test]
+async fn a_deployment_rolls_out_fails_on_request_and_recovers() -> Result<()> {
+    let sandbox = Sandbox::new().await?;
+    let deployments = sandbox.api::<Deployment>();
+    let ready = |web: &Deployment| web.status.as_ref().and_then(|status| status.ready_replicas);
+    create(&deployments, "web", workload()).await?;
+    until(&deployments, "web", |web| ready(web) == Some(2)).await;
+
+    sandbox.cluster.node().fail(&sandbox.namespace, "web");
+    until(&deployments, "web", |web| ready(web).is_none()).await;
+    sandbox.cluster.node().release(&sandbox.namespace, "web");
+    until(&deployments, "web", |web| ready(web) == Some(2)).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stateful_set_gets_volumes_which_go_with_their_claims() -> Result<()> {
+    let sandbox = Sandbox::new().await?;
+    let (sets, claims) = (sandbox.api::<StatefulSet>(), sandbox.api::<PersistentVolumeClaim>());
+    let mut set = workload();
+    set["spec"]["volumeClaimTemplates"] = json!([{
+        "metadata": {"name": "data"},
+        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
+    }]);
+    create(&sets, "db", set).await?;
+    until(&sets, "db", |db| db.status.as_ref().and_then(|s| s.ready_replicas) == Some(2)).await;
+    let claim = until(&claims, "data-db-1", |claim| {
+        claim.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Bound")
+    })
+    .await;
+
+    sets.delete("db", &Default::default()).await?;
+    until_gone(&sandbox.api::<Pod>(), "db-1").await;
+    claims.delete("data-db-1", &Default::default()).await?;
+    let volume = claim.spec.unwrap().volume_name.unwrap();
+    until_gone(&Api::<PersistentVolume>::all(sandbox.cluster.client()), &volume).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_daemon_set_runs_one_pod() -> Result<()> {
+    let sets = Sandbox::new().await?.api::<DaemonSet>();
+    create(&sets, "agent", workload()).await?;
+    until(&sets, "agent", |agent| agent.status.as_ref().is_some_and(|s| s.number_ready == 1)).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_job_completes_unless_its_pod_is_annotated_to_fail() -> Result<()> {
+    let jobs = Sandbox::new().await?.api::<Job>();
+    let mut failing = job();
+    failing["spec"]["template"]["metadata"]["annotations"] =
+        json!({"testkit.trimtab.dev/outcome": "fail"});
+    create(&jobs, "good", job()).await?;
+    create(&jobs, "bad", failing).await?;
+    until(&jobs, "good", |job| ended(job, "Complete")).await;
+    until(&jobs, "bad", |job| ended(job, "Failed")).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_held_pod_is_pending_until_it_is_released() -> Result<()> {
+    let sandbox = Sandbox::new().await?;
+    let pods = sandbox.api::<Pod>();
+    let mut annotated = pod();
+    annotated["metadata"]["annotations"] = json!({"testkit.trimtab.dev/outcome": "hold"});
+    sandbox.cluster.node().hold(&sandbox.namespace, "held-by-n");
+    let held = [("held-by-name", pod()), ("held-by-annotation", annotated)];
+    for (name, pod) in &held {
+        create(&pods, name, pod.clone()).await?;
+        until(&pods, name, |pod| pod.spec.as_ref().is_some_and(|s| s.node_name.is_some())).await;
+    }
+    // The node has had its turn at the held Pods by the time it has started a later one.
+    create(&pods, "later", pod()).await?;
+    until(&pods, "later", |pod| phase(pod) == "Running").await;
+    for (name, _) in &held {
+        assert_eq!(phase(&pods.get(name).await?), "Pending", "{name}");
+    }
+
+    sandbox.cluster.node().release(&sandbox.namespace, "held");
+    for (name, _) in &held {
+        until(&pods, name, |pod| phase(pod) == "Running").await;
+    }
+    Ok(())
+}

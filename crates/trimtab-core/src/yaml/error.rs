@@ -1,6 +1,6 @@
 //! Why input was refused.
 
-use super::tape::{MAX_ALIAS_BYTES, MAX_ALIAS_NODES, MAX_BYTES, MAX_DEPTH, MAX_NODES};
+use super::tape::{MAX_ALIAS_BYTES, MAX_ALIAS_NODES, MAX_ANCHORS, MAX_BYTES, MAX_DEPTH, MAX_NODES};
 
 /// Input that cannot be read. The message names source, line, cause and remedy, and never a value.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -63,6 +63,8 @@ pub(super) enum Cause {
     TooLarge,
     #[error("the input holds more than the limit of {MAX_NODES} keys and values; split it")]
     TooManyNodes,
+    #[error("the input holds more than the limit of {MAX_ANCHORS} anchors; split it")]
+    TooManyAnchors,
     #[error("lists and maps nest deeper than the limit of {MAX_DEPTH}; flatten them")]
     TooDeep,
     #[error(

@@ -18,7 +18,7 @@ pub(super) fn is_stream(text: &str) -> Result<bool, Fault> {
     let mut values = Deserializer::from_str(text).into_iter::<IgnoredAny>();
     loop {
         let read = values.byte_offset();
-        let rest = text[read..].trim_ascii_start();
+        let rest = text[read..].trim_start_matches([' ', '\t', '\r', '\n']);
         if !rest.starts_with(['{', '[']) {
             return Ok(read > 0 && rest.is_empty());
         }

@@ -16,7 +16,7 @@ pub(super) fn scan(text: &str) -> Result<Tape<'_>, Fault> {
     options.set_emit_comments(false);
     let mut tape = Tape::default();
     for event in Parser::new_from_str_with_options(text, options) {
-        let (event, span) = event.map_err(|error| syntax(&error))?;
+        let (event, span) = event.map_err(|error| syntax(&error, text))?;
         let line = span.start.line();
         match event {
             Event::Scalar(text, style, anchor, tag) => {
@@ -60,7 +60,7 @@ fn resolve<'a>(
     }
 }
 
-fn syntax(error: &ScanError) -> Fault {
+fn syntax(error: &ScanError, text: &str) -> Fault {
     let line = error.marker().line();
     let problem = match error.kind() {
         ErrorKind::RecursionLimitExceeded => return Cause::TooDeep.at(line),
@@ -68,7 +68,12 @@ fn syntax(error: &ScanError) -> Fault {
         ErrorKind::UnexpectedCharacter { .. } => "no value can start with this character".into(),
         other => other.to_string(),
     };
+    // Text pasted from a web page fails at or just after the line that is to blame.
+    let nearby =
+        |part| text.lines().take(line).skip(line.saturating_sub(2)).any(|row| row.contains(part));
     let remedy = match error.kind() {
+        _ if nearby("\u{a0}") => "replace the no-break space (U+00A0) on or before this line",
+        _ if nearby("```") => "remove the Markdown fence",
         ErrorKind::TabNotAllowed
         | ErrorKind::TabInBlockIndentation
         | ErrorKind::TabInIndentation

@@ -14,7 +14,8 @@ pub const MAX_BYTES: usize = 64 << 20;
 /// How deep lists and maps may nest.
 // Below serde_json's 128, so that what is read here can be read back from the API server.
 pub const MAX_DEPTH: usize = 100;
-pub(super) const MAX_NODES: usize = 3_000_000;
+pub(super) const MAX_NODES: usize = 2_000_000;
+pub(super) const MAX_ANCHORS: usize = 100_000;
 pub(super) const MAX_ALIAS_NODES: usize = 250_000;
 pub(super) const MAX_ALIAS_BYTES: usize = 16 << 20;
 
@@ -149,6 +150,9 @@ impl<'a> Tape<'a> {
     fn push(&mut self, node: Node<'a>, line: usize) -> Result<usize, Fault> {
         if self.nodes.len() == MAX_NODES {
             return Err(Cause::TooManyNodes.at(line));
+        }
+        if self.anchors.len() > MAX_ANCHORS {
+            return Err(Cause::TooManyAnchors.at(line));
         }
         self.nodes.push(node);
         self.lines.push(u32::try_from(line).unwrap_or(u32::MAX));

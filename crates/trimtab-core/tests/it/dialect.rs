@@ -126,6 +126,7 @@ fn json_is_read_alone_in_streams_and_among_yaml() {
         yaml::parse("", stream.as_bytes()).unwrap().iter().map(|d| d.line).collect();
     assert_eq!(lines, [1, 3, 5]);
     assert_eq!(read("{\"a\": 1}\n---\n{b: 2}"), [json!({"a": 1}), json!({"b": 2})]);
+    assert!(refusal("[4]\u{c}").contains("control character"), "a form feed is no JSON space");
 }
 
 #[test]
@@ -147,6 +148,8 @@ fn refusals_name_the_line_and_the_cause_but_no_value() {
     for (text, cause) in [
         ("v: \"plum", "closing quote"),
         ("v: \"plum\\q\"", "backslash"),
+        ("v:\u{a0}plum\nw: 1", "no-break space"),
+        ("```yaml", "Markdown"),
         ("v: *plum", "anchor"),
         ("v: !plum", "quote it"),
         ("v: @plum", "quote the value"),

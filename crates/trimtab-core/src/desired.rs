@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use serde_json::Value;
 
@@ -7,6 +7,7 @@ use crate::{
     hash::Digest,
     names,
     object::{BOOKKEEPING, as_map, map_at},
+    proof,
     tidy::tidy,
 };
 
@@ -206,12 +207,41 @@ impl Desired {
     /// `false` means doubt, not change. The proof assumes that admission has not changed since
     /// the last apply, is idempotent, and treats create and update alike.
     pub fn is_proved_by(&self, live: &Object) -> bool {
-        !live.is_terminating() && (self.settled || crate::proof::prove(self, live))
+        !live.is_terminating() && (self.settled || proof::prove(self, live))
     }
 
     /// Whether two stored forms of this object differ in more than status and bookkeeping.
     pub fn differs(&self, before: &Object, after: &Object) -> bool {
         self.content(before) != self.content(after)
+    }
+
+    /// Narrows the server's complaint that all of `spec` is immutable to the fields that this
+    /// changes in it. Other `fields` are returned as they are.
+    pub fn narrow(&self, live: &Object, fields: Vec<String>) -> Vec<String> {
+        if fields != ["spec"] {
+            return fields;
+        }
+        let can_change = |field: &str| match self.key().group_kind() {
+            ("apps", "StatefulSet") => !matches!(
+                field,
+                "selector" | "serviceName" | "volumeClaimTemplates" | "podManagementPolicy"
+            ),
+            ("", "PersistentVolumeClaim") => field == "resources",
+            _ => false,
+        };
+        let (wanted, owned) =
+            (&self.object.value()["spec"], fields::owned_part(live, self.manager()));
+        let names: BTreeSet<_> = [wanted, &owned["spec"]]
+            .into_iter()
+            .filter_map(Value::as_object)
+            .flat_map(|it| it.keys())
+            .collect();
+        let changed = names.into_iter().filter(|field| {
+            !can_change(field)
+                && !proof::has_spec_field(field, &wanted[field], &live.value()["spec"][field])
+        });
+        let narrowed: Vec<_> = changed.map(|field| format!("spec.{field}")).collect();
+        if narrowed.is_empty() { fields } else { narrowed }
     }
 
     /// `stored` without status and bookkeeping.

@@ -35,6 +35,11 @@ fn secret_is_exact(fields: &Value, desired: &Object, live: &Object) -> bool {
     })
 }
 
+/// Whether `live` has the value that is desired for a field of `spec`, by the tolerant rules.
+pub(crate) fn has_spec_field(field: &str, desired: &Value, live: &Value) -> bool {
+    contains(desired, live, Place::ROOT.enter("spec").enter(field), true)
+}
+
 /// The last two field names on the way to a value.
 #[derive(Clone, Copy)]
 struct Place<'a> {

@@ -4,6 +4,9 @@ use trimtab_core::{Desired, Object, Preparation, foreign_fields};
 
 use crate::{Error, Kind, Kubernetes, Result, Served, refusal::Purpose};
 
+/// How often a status is sent to an object that keeps changing.
+const STATUS_ATTEMPTS: usize = 4;
+
 /// How [`Runtime::apply`](crate::Runtime::apply) applies.
 #[derive(Clone, Debug)]
 pub struct ApplyOptions {
@@ -80,6 +83,9 @@ impl Kubernetes {
             served.request(key.namespace.as_deref()).patch(&key.name, &params, &Patch::Apply(body));
         match (self.send(Purpose::Object(verb, key), request).await, expect) {
             (Ok(stored), _) => Ok(Object::new(stored)?),
+            (Err(Error::Immutable { key, fields }), Expect::This(live)) => {
+                Err(Error::Immutable { key, fields: desired.narrow(live, fields) })
+            }
             (Err(error), Expect::This(live)) => Err(blame(error, desired.manager(), live)),
             (Err(error), _) if error.is_not_found() => {
                 self.discovery.forget(&served.kind);
@@ -140,7 +146,8 @@ impl Kubernetes {
     }
 
     /// Applies `status` to `live`'s status subresource. What `manager` applied before and leaves
-    /// out now is removed.
+    /// out now is removed. If the object has changed since it was read, that costs a refused write
+    /// and a read.
     ///
     /// # Errors
     ///
@@ -152,15 +159,25 @@ impl Kubernetes {
         status: Value,
     ) -> Result<Object> {
         let (served, key) = (self.require(&Kind::from(live)).await?, live.key());
-        let body = json!({
+        let mut body = json!({
             "apiVersion": live.api_version(), "kind": key.kind,
             "metadata": {"name": key.name, "uid": live.uid()},
             "status": status,
         });
-        let request = served.request(key.namespace.as_deref());
-        let params = params(manager, false).force();
-        let request = request.patch_subresource("status", &key.name, &params, &Patch::Apply(body));
-        self.send_update(live, "write the status of", request).await
+        let (url, params) =
+            (served.request(key.namespace.as_deref()), params(manager, false).force());
+        let (mut current, mut attempts) = (live.clone(), 1..STATUS_ATTEMPTS);
+        loop {
+            // The status of a custom resource ignores the uid, so only this keeps off a namesake.
+            body["metadata"]["resourceVersion"] = current.resource_version().into();
+            let request = url.patch_subresource("status", &key.name, &params, &Patch::Apply(&body));
+            let stale = match self.send_update(live, "write the status of", request).await {
+                Err(stale @ Error::Stale(_)) if attempts.next().is_some() => stale,
+                stored => return stored,
+            };
+            let now = self.get(&served, key).await?;
+            current = now.filter(|now| now.uid() == live.uid()).ok_or(stale)?;
+        }
     }
 
     async fn send_update(

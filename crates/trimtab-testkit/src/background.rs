@@ -1,4 +1,4 @@
-use std::io;
+use std::{io, time::Duration};
 
 use tokio::runtime::{Builder, Handle, Runtime};
 
@@ -20,6 +20,14 @@ impl Background {
 
     pub(crate) fn handle(&self) -> &Handle {
         &self.handle
+    }
+
+    /// Like dropping it, but waits until no task runs any more.
+    pub(crate) async fn stop(mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            let stop = move || runtime.shutdown_timeout(Duration::from_secs(10));
+            let _ = tokio::task::spawn_blocking(stop).await;
+        }
     }
 }
 

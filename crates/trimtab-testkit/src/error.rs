@@ -49,6 +49,15 @@ pub enum Error {
     #[error("this cluster keeps no audit log; start it with `Cluster::builder().audit()`")]
     NoAuditLog,
 
+    /// A [`Sweep`](crate::Sweep) found a fault, or had no clean run to compare with.
+    #[error("{run}: {problem}")]
+    Sweep {
+        /// The run that failed: where the operator was cut off, and in which namespace.
+        run: String,
+        /// What went wrong, with the difference from the clean run if there is one.
+        problem: String,
+    },
+
     /// A request to the API server failed.
     #[error("cannot {action}")]
     Kube {

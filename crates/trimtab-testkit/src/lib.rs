@@ -4,6 +4,8 @@
 //!   [`Node`] so that workloads roll out.
 //! - [`Tap`] counts the requests of a client, and injects [`Fault`]s into them.
 //! - [`eventually`], [`until`] and [`until_gone`] wait without sleeping.
+//! - [`Snapshot`] is the contents of a namespace, without what differs from run to run.
+//! - [`Sweep`] crashes an operator at each of its writes, and checks that it recovers.
 //!
 //! ```no_run
 //! use k8s_openapi::api::core::v1::ConfigMap;
@@ -32,6 +34,8 @@ mod cluster;
 mod error;
 mod node;
 mod seed;
+mod snapshot;
+mod sweep;
 mod tap;
 mod wait;
 
@@ -39,5 +43,11 @@ pub use cluster::{AuditEntry, Cluster, ClusterBuilder, Identity};
 pub use error::{Error, Result};
 pub use node::Node;
 pub use seed::Seed;
+pub use snapshot::Snapshot;
+pub use sweep::{Run, Sweep, SweepReport};
 pub use tap::{Fault, Injected, Match, Request, Tap, Verb};
 pub use wait::{eventually, eventually_within, until, until_gone};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/src/testing.md")]
+struct Manual;

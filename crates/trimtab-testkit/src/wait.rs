@@ -104,21 +104,13 @@ pub fn until_gone<K>(api: &Api<K>, name: &str) -> impl Future<Output = ()>
 where
     K: Resource + Clone + Debug + DeserializeOwned + Serialize,
 {
-    or_panic(gone(api, name))
-}
-
-pub(crate) async fn gone<K>(api: &Api<K>, name: &str) -> Result<()>
-where
-    K: Resource + Clone + Debug + DeserializeOwned + Serialize,
-{
-    poll(DEADLINE, format!("{}/{name} to go", api.resource_url()), || async {
+    or_panic(poll(DEADLINE, format!("{}/{name} to go", api.resource_url()), || async {
         match api.get_opt(name).await {
             Ok(None) => Ok(()),
             Ok(Some(object)) => Err(describe(object)),
             Err(error) => Err(error.to_string()),
         }
-    })
-    .await
+    }))
 }
 
 /// Repeats `check` until it succeeds. The deadline also cuts off a check that hangs.

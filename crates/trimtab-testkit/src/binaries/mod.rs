@@ -2,6 +2,8 @@
 
 mod conda;
 mod release;
+#[cfg(test)]
+mod tests;
 mod version;
 
 use std::{

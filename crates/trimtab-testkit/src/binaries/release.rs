@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 
 use super::{APISERVER, CONTROLLER_MANAGER, ETCD, KUBECTL, Version, run};
 
-const ETCD_VERSION: &str = "v3.5.21";
+pub(super) const ETCD_VERSION: &str = "v3.5.21";
 
 /// The base URLs of the two projects' downloads.
 #[derive(Debug)]
@@ -102,7 +102,7 @@ fn download(url: &str, checksum: &str, to: &Path) -> io::Result<()> {
     Ok(())
 }
 
-pub(super) fn sha256(path: &Path) -> io::Result<String> {
+fn sha256(path: &Path) -> io::Result<String> {
     let mut file = BufReader::new(File::open(path)?);
     let mut hasher = Sha256::new();
     while let chunk @ [_, ..] = file.fill_buf()? {

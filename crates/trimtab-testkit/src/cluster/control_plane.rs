@@ -6,7 +6,10 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
+use k8s_openapi::{
+    api::core::v1::{ConfigMap, ServiceAccount},
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
+};
 use kube::{Api, Client};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
@@ -109,14 +112,13 @@ impl ControlPlane {
         let maps = Api::<ConfigMap>::namespaced(self.system.client(), "kube-system");
         let mut orphan = ConfigMap::default();
         orphan.metadata.generate_name = Some("testkit-orphan-".into());
-        orphan.metadata.owner_references =
-            Some(vec![k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference {
-                api_version: "v1".into(),
-                kind: "ConfigMap".into(),
-                name: "testkit-absent".into(),
-                uid: "00000000-0000-0000-0000-000000000000".into(),
-                ..Default::default()
-            }]);
+        orphan.metadata.owner_references = Some(vec![OwnerReference {
+            api_version: "v1".into(),
+            kind: "ConfigMap".into(),
+            name: "testkit-absent".into(),
+            uid: "00000000-0000-0000-0000-000000000000".into(),
+            ..Default::default()
+        }]);
         let orphan =
             maps.create(&Default::default(), &orphan).await.action("create a ConfigMap")?;
         let name = orphan.metadata.name.unwrap_or_default();
@@ -168,18 +170,22 @@ async fn get(client: &Client, path: &str) -> kube::Result<String> {
     client.request_text(request).await
 }
 
-/// Starts again after a lost race for a port, or after a server ran into one of its own start-up
-/// deadlines, which are too short for an overloaded machine.
 async fn retry<T, F: Future<Output = Result<T>>>(start: impl Fn() -> F) -> Result<T> {
-    const TRANSIENT: [&str; 4] =
-        ["address already in use", "deadline exceeded", "timed out waiting", "PostStartHook"];
     for _ in 1..ATTEMPTS {
         match start().await {
-            Err(Error::Exited { log, .. }) if TRANSIENT.iter().any(|text| log.contains(text)) => {}
+            Err(error) if is_transient(&error) => {}
             result => return result,
         }
     }
     start().await
+}
+
+/// Whether a server lost the race for a port, or ran into one of its own start-up deadlines, which
+/// are too short for an overloaded machine. Its log is the only place that says so.
+fn is_transient(error: &Error) -> bool {
+    const SIGNS: [&str; 4] =
+        ["address already in use", "deadline exceeded", "timed out waiting", "PostStartHook"];
+    matches!(error, Error::Exited { log, .. } if SIGNS.iter().any(|sign| log.contains(sign)))
 }
 
 /// Picks ports below the ephemeral range, where no outgoing connection takes one while its server
@@ -195,5 +201,33 @@ fn free_ports() -> Result<Ports> {
         }
         _ => Err(io::Error::from(io::ErrorKind::AddrNotAvailable))
             .action("find three free ports from 10000 to 29999 on 127.0.0.1"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+    use crate::binaries::Sources;
+
+    #[tokio::test]
+    async fn a_lost_race_for_any_port_is_retried() -> anyhow::Result<()> {
+        let (binaries, options) = (Sources::from_env().locate(None)?, ClusterBuilder::default());
+        let winner = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let taken = winner.local_addr()?.port();
+        let attempts = Cell::new(0);
+        retry(|| async {
+            let ports = match attempts.replace(attempts.get() + 1) {
+                0 => Ports { etcd: taken, ..free_ports()? },
+                1 => Ports { etcd_peer: taken, ..free_ports()? },
+                2 => Ports { apiserver: taken, ..free_ports()? },
+                _ => return Ok(()),
+            };
+            ControlPlane::start_on(ports, &binaries, &options).await.map(drop)
+        })
+        .await?;
+        assert_eq!(attempts.get(), 4);
+        Ok(())
     }
 }

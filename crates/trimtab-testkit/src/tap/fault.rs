@@ -1,8 +1,7 @@
 //! Faults, and the rules that inject them.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
-use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::{Match, Request, Verb};
@@ -34,7 +33,7 @@ pub enum Fault {
 /// A fault in force. It stays in force when this handle is dropped.
 #[derive(Clone, Debug)]
 pub struct Injected {
-    hits: Arc<Mutex<Vec<Request>>>,
+    hits: watch::Sender<Vec<Request>>,
     removed: watch::Sender<bool>,
 }
 
@@ -48,7 +47,7 @@ impl Injected {
     ///
     /// [`Fault::LoseAnswer`] and [`Fault::HoldAnswer`] strike when the server has answered.
     pub fn hits(&self) -> Vec<Request> {
-        self.hits.lock().clone()
+        self.hits.borrow().clone()
     }
 
     /// Waits until it has struck, and returns the first request.
@@ -59,12 +58,17 @@ impl Injected {
     #[track_caller]
     pub fn hit(&self) -> impl Future<Output = Request> {
         or_panic(poll(DEADLINE, "the fault to strike", || async {
-            self.hits.lock().first().cloned().ok_or("no matching request")
+            self.hits.borrow().first().cloned().ok_or("no matching request")
         }))
     }
 
     pub(super) fn record(&self, request: &Request) {
-        self.hits.lock().push(request.clone());
+        self.hits.send_modify(|hits| hits.push(request.clone()));
+    }
+
+    /// Returns the moment that it strikes, however long that takes.
+    pub(crate) async fn struck(&self) {
+        let _ = self.hits.subscribe().wait_for(|hits| !hits.is_empty()).await;
     }
 
     pub(super) fn is_removed(&self) -> bool {
@@ -94,7 +98,7 @@ pub(super) struct Rule {
 
 impl Rule {
     pub(super) fn new(requests: Match, effect: Effect) -> Self {
-        let handle = Injected { hits: Arc::default(), removed: watch::Sender::default() };
+        let handle = Injected { hits: watch::Sender::default(), removed: watch::Sender::default() };
         Self { handle, effect, requests, seen: 0 }
     }
 

@@ -198,3 +198,29 @@ impl Tap {
         struck.len()
     }
 }
+
+/// What the sweep needs to know.
+impl Tap {
+    pub(crate) fn keeping_written(self) -> Self {
+        self.state.lock().written = Some(Vec::new());
+        self
+    }
+
+    /// The objects as the server stored them, including those whose answer the client never got.
+    pub(crate) fn written(&self) -> Vec<serde_json::Value> {
+        let state = self.state.lock();
+        state
+            .written
+            .iter()
+            .flatten()
+            .filter_map(|body| serde_json::from_slice(body).ok())
+            .collect()
+    }
+
+    /// The number of writes, if the clients have begun to work and await no answer.
+    pub(crate) fn writes_if_idle(&self) -> Option<usize> {
+        let state = self.state.lock();
+        let idle = !state.log.is_empty() && Arc::strong_count(&state.in_flight) == 1;
+        idle.then(|| state.log.iter().filter(|request| request.is_write()).count())
+    }
+}

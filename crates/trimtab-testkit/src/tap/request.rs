@@ -107,13 +107,14 @@ impl Request {
             Verb::Create | Verb::Delete => serde_json::from_slice(body).unwrap_or_default(),
             _ => Value::Null,
         };
+        let name_in_body = body["metadata"]["name"].as_str().filter(|name| !name.is_empty());
         Self {
             verb,
             group: group.to_owned(),
             resource: part(0).unwrap_or_default(),
             subresource: part(2),
             namespace: namespace.map(str::to_owned),
-            name: part(1).or_else(|| body["metadata"]["name"].as_str().map(str::to_owned)),
+            name: part(1).or_else(|| name_in_body.map(str::to_owned)),
             dry_run: query("dryRun=All") || (verb == Verb::Delete && body["dryRun"][0] == "All"),
             status: None,
             uri: uri.path_and_query().map(ToString::to_string).unwrap_or_default(),

@@ -27,9 +27,10 @@ pub(super) async fn call(
     let request = Request::parse(&sent, &body);
 
     let admitted = state.lock().admit(&request);
+    let send = send(&state, &server, &request, sent);
     let response = match &admitted.fault {
-        Some((fault, handle)) => strike(*fault, handle, &request, server.send(sent)).await?,
-        None => server.send(sent).await?,
+        Some((fault, handle)) => strike(*fault, handle, &request, send).await?,
+        None => send.await?,
     };
     state.lock().answer(admitted.id, response.status().as_u16());
 
@@ -38,6 +39,23 @@ pub(super) async fn call(
             .map(|body| StreamBody::new(watch.relay(body).map_ok(Frame::data)).boxed_unsync()),
         None => response.map(BodyExt::boxed_unsync),
     })
+}
+
+async fn send(
+    state: &Mutex<State>,
+    server: &Client,
+    request: &Request,
+    sent: http::Request<Body>,
+) -> kube::Result<Response<Body>> {
+    let response = server.send(sent).await?;
+    let stored = request.is_write() && !request.dry_run && response.status().is_success();
+    if !stored || state.lock().written.is_none() {
+        return Ok(response);
+    }
+    let (parts, body) = response.into_parts();
+    let body = body.collect_bytes().await?;
+    state.lock().written.get_or_insert_default().push(body.clone());
+    Ok(Response::from_parts(parts, body.into()))
 }
 
 async fn strike(

@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, Weak};
 
+use bytes::Bytes;
+
 use super::{
     Fault, Injected, Request, Verb,
     fault::{Effect, Rule},
@@ -15,12 +17,17 @@ pub(super) struct State {
     cleared: usize,
     pub(super) rules: Vec<Rule>,
     watches: Vec<Weak<Watch>>,
+    /// Each request holds a reference until it is answered or abandoned.
+    pub(super) in_flight: Arc<()>,
+    /// The server's answers to writes, if somebody wants them.
+    pub(super) written: Option<Vec<Bytes>>,
 }
 
 pub(super) struct Admitted {
     pub(super) id: usize,
     pub(super) fault: Option<(Fault, Injected)>,
     pub(super) watch: Option<Arc<Watch>>,
+    _in_flight: Arc<()>,
 }
 
 impl State {
@@ -48,7 +55,7 @@ impl State {
             };
             first = first.or(fault.map(|fault| (fault, rule.handle.clone())));
         }
-        Admitted { id, fault: first, watch }
+        Admitted { id, fault: first, watch, _in_flight: self.in_flight.clone() }
     }
 
     pub(super) fn answer(&mut self, id: usize, status: u16) {

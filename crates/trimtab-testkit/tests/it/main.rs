@@ -1,5 +1,11 @@
 //! The testkit, tested against the control planes that it starts.
 
+mod cleanup;
 mod cluster;
 mod fixtures;
 mod node;
+mod snapshot;
+mod sweep;
+mod tap;
+mod wait;
+mod watch;

@@ -1,0 +1,116 @@
+//! Which objects belong in a snapshot.
+
+use std::collections::HashSet;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{
+    Api, Client, Discovery, ResourceExt,
+    api::{ApiResource, DynamicObject, ListParams, TypeMeta},
+    discovery::{Scope, verbs},
+};
+use serde_json::Value;
+
+use super::scrub::{group, items, text};
+use crate::{Result, error::Action};
+
+/// Groups and kinds that only record what happened, or mirror other objects.
+const PASSING: [(&str, &str); 4] = [
+    ("", "Event"),
+    ("events.k8s.io", "Event"),
+    ("coordination.k8s.io", "Lease"),
+    ("", "Endpoints"),
+];
+
+pub(super) struct Contents {
+    pub(super) objects: Vec<Value>,
+    kinds: Vec<ApiResource>,
+}
+
+pub(super) async fn contents(client: &Client, namespace: &str) -> Result<Contents> {
+    let discovery =
+        Discovery::new(client.clone()).run_aggregated().await.action("list the kinds")?;
+    // An older server answers in a form that reads as no kinds, and so as an empty namespace.
+    let discovery = match discovery.has_group("") {
+        true => discovery,
+        false => discovery.run().await.action("list the kinds")?,
+    };
+    let kinds: Vec<_> = (discovery.groups().flat_map(|group| group.resources_by_stability()))
+        .filter(|(_, can)| can.scope == Scope::Namespaced && can.supports_operation(verbs::LIST))
+        .map(|(kind, _)| kind)
+        .filter(|kind| !PASSING.contains(&(&kind.group, &kind.kind)))
+        .collect();
+    let crds = Api::<CustomResourceDefinition>::all(client.clone());
+    let crds = crds.list_metadata(&ListParams::default()).await.action("list CRDs")?;
+    let crds: HashSet<_> = crds.iter().map(ResourceExt::name_any).collect();
+
+    let lists = kinds.iter().map(|kind| {
+        list(client, namespace, kind, crds.contains(&format!("{}.{}", kind.plural, kind.group)))
+    });
+    let objects = stream::iter(lists.collect::<Vec<_>>()).buffered(4).try_concat().await?;
+    Ok(Contents { objects, kinds })
+}
+
+async fn list(
+    client: &Client,
+    namespace: &str,
+    kind: &ApiResource,
+    custom: bool,
+) -> Result<Vec<Value>> {
+    let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, kind);
+    let objects = match api.list(&ListParams::default()).await {
+        // Another test has removed the CRD since discovery.
+        Err(kube::Error::Api(status)) if status.code == 404 => return Ok(Vec::new()),
+        answer => answer.action(format_args!("list {} in {namespace}", kind.plural))?,
+    };
+    let types = TypeMeta { api_version: kind.api_version.clone(), kind: kind.kind.clone() };
+    let to_value = |mut object: DynamicObject| {
+        object.types = Some(types.clone());
+        if !custom && let Some(fields) = object.data.as_object_mut() {
+            fields.remove("status");
+        }
+        serde_json::to_value(object).map_err(kube::Error::SerdeError)
+    };
+    let values: kube::Result<_> = objects.into_iter().map(to_value).collect();
+    values.action(format_args!("read {} in {namespace}", kind.plural))
+}
+
+impl Contents {
+    /// Leaves out what comes and goes at the pace of the built-in controllers.
+    pub(super) fn into_lasting(self) -> impl Iterator<Item = Value> {
+        let Self { mut objects, kinds } = self;
+        loop {
+            let uids: HashSet<_> = objects.iter().map(|o| o["metadata"]["uid"].clone()).collect();
+            // An owner of a kind that was not listed may well exist.
+            let gone = |owner: &Value| {
+                !uids.contains(&owner["uid"])
+                    && kinds.iter().any(|k| k.group == group(owner) && k.kind == owner["kind"])
+            };
+            let before = objects.len();
+            objects.retain(|object| {
+                let owners = items(&object["metadata"]["ownerReferences"]);
+                let finalizers = items(&object["metadata"]["finalizers"]);
+                owners.is_empty() || !owners.iter().all(gone) || !finalizers.is_empty()
+            });
+            if objects.len() == before {
+                return objects.into_iter().filter(|object| !made_by_kubernetes(object));
+            }
+        }
+    }
+}
+
+fn made_by_kubernetes(object: &Value) -> bool {
+    let metadata = &object["metadata"];
+    let mut writers = (items(&metadata["managedFields"]).iter())
+        .filter(|entry| entry["subresource"].is_null())
+        .peekable();
+    match (group(object), text(&object["kind"])) {
+        ("", "ServiceAccount") if writers.peek().is_none() => metadata["name"] == "default",
+        // A StatefulSet's claims hold data, so it matters whether they are there.
+        ("", "PersistentVolumeClaim") => false,
+        _ => {
+            writers.peek().is_some()
+                && writers.all(|entry| entry["manager"] == "kube-controller-manager")
+        }
+    }
+}

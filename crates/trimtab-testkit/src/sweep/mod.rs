@@ -1,0 +1,207 @@
+//! Crashing an operator at each of its writes.
+
+mod baseline;
+mod cut;
+mod run;
+mod trial;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream};
+use k8s_openapi::NamespaceResourceScope;
+use kube::{Client, Resource, api::ApiResource};
+use serde_json::Value;
+use tower::BoxError;
+
+pub use self::run::Run;
+use self::{baseline::Baseline, trial::trial};
+use crate::{Cluster, Error, Result, Seed};
+
+/// Checks that an operator recovers from a crash at any of its writes.
+///
+/// The sweep plays a scenario twice without a crash. Then, for each write, it plays it again with
+/// the operator cut off just before that write, and again just after it, before the answer arrives.
+/// The operator is started afresh, and must bring the namespace to the clean run's
+/// [`Snapshot`](crate::Snapshot).
+///
+/// A value that differs between the two clean runs counts as generated. It may differ between runs,
+/// but within one the operator must not change it more often than in a clean run.
+///
+/// # Caveats
+///
+/// Each run has a namespace of its own, and several run at once, so the operator must keep to its
+/// client's default namespace. A crash drops the operator's whole Tokio runtime, but statics
+/// survive it and destructors run. Turn leader election off, or each restart waits for the Lease.
+///
+/// ```no_run
+/// use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+/// use kube::Api;
+/// use trimtab_testkit::{Cluster, Sweep, until};
+///
+/// # async fn operator(_: kube::Client) {}
+/// # fn parent() -> ConfigMap { ConfigMap::default() }
+/// # async fn test() -> trimtab_testkit::Result<()> {
+/// Sweep::new(&Cluster::shared().await?, operator)
+///     .then_delete::<ConfigMap>()
+///     .run(|run| async move {
+///         Api::default_namespaced(run.client()).create(&Default::default(), &parent()).await?;
+///         until(&Api::<Secret>::default_namespaced(run.client()), "login", |_| true).await;
+///         Ok(())
+///     })
+///     .await?;
+/// # Ok(())
+/// # }
+/// ```
+#[must_use]
+pub struct Sweep {
+    cluster: Cluster,
+    operator: Callback<Client, ()>,
+    outside: Option<Callback<Run, Value>>,
+    normalize: Box<dyn Fn(&mut Value) + Send + Sync>,
+    parents: Option<ApiResource>,
+    sample: Option<(usize, Seed)>,
+    concurrency: usize,
+    settle: Duration,
+    patience: Duration,
+}
+
+type Callback<In, Out> = Box<dyn Fn(In) -> BoxFuture<'static, Out> + Send + Sync>;
+
+/// What a [`Sweep`] that passed has covered.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SweepReport {
+    /// The writes of the clean run.
+    pub writes: Vec<crate::Request>,
+    /// The crashes that the operator recovered from.
+    pub crashes: Vec<String>,
+    /// The crashes that did not happen, because the operator did without that write in that run.
+    pub missed: Vec<String>,
+    /// The values that were taken to be generated, each as an object's key and a JSON pointer.
+    pub generated: Vec<(String, String)>,
+}
+
+impl Sweep {
+    /// Sweeps the operator that `operator` runs. It is called for each start, with the client to use.
+    pub fn new<F>(cluster: &Cluster, operator: impl Fn(Client) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        Self {
+            cluster: cluster.clone(),
+            operator: Box::new(move |client| operator(client).boxed()),
+            outside: None,
+            normalize: Box::new(|_| {}),
+            parents: None,
+            sample: None,
+            concurrency: 4,
+            settle: Duration::from_millis(500),
+            patience: Duration::from_secs(30),
+        }
+    }
+
+    /// Ends each run by deleting every `K` in its namespace, and waiting until they are gone.
+    ///
+    /// Each earlier crash is then also tried with that deletion made while the operator is down,
+    /// which is what exposes a finalizer that is added too late.
+    pub fn then_delete<K>(mut self) -> Self
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+    {
+        self.parents = Some(ApiResource::erase::<K>(&()));
+        self
+    }
+
+    /// Also compares what a run has made outside its namespace, such as cloud resources.
+    pub fn outside<F>(mut self, observe: impl Fn(Run) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Value> + Send + 'static,
+    {
+        self.outside = Some(Box::new(move |run| observe(run).boxed()));
+        self
+    }
+
+    /// Edits each object before it is compared, to remove what a crash may rightly change.
+    pub fn normalize(mut self, edit: impl Fn(&mut Value) + Send + Sync + 'static) -> Self {
+        self.normalize = Box::new(edit);
+        self
+    }
+
+    /// Tries only this many crashes, chosen by `seed`, which a failure names.
+    pub fn sample(mut self, crashes: usize, seed: Seed) -> Self {
+        self.sample = Some((crashes, seed));
+        self
+    }
+
+    /// How many runs go on at once. The default is 4.
+    pub fn concurrency(mut self, runs: usize) -> Self {
+        self.concurrency = runs.max(1);
+        self
+    }
+
+    /// How long the operator must write nothing to count as finished. The default is 500 ms.
+    ///
+    /// Raise it for an operator that pauses longer between writes, or before its first.
+    pub fn settle(mut self, quiet: Duration) -> Self {
+        self.settle = quiet;
+        self
+    }
+
+    /// How long a restarted operator has to reach the clean state. The default is 30 s.
+    pub fn patience(mut self, deadline: Duration) -> Self {
+        self.patience = deadline;
+        self
+    }
+
+    /// Plays `scenario` once for each run, while the operator works.
+    ///
+    /// A scenario makes changes as a user would, and waits for their effect, under a deadline as
+    /// [`until`](crate::until) does. It calls [`Run::checkpoint`] where an intermediate state
+    /// matters. The state at its end is always compared.
+    ///
+    /// # Errors
+    ///
+    /// At the first crash that the operator does not recover from, naming the write and showing the
+    /// difference. Also if the scenario fails, or the clean runs disagree or write nothing.
+    pub async fn run<F>(self, scenario: impl Fn(Run) -> F) -> Result<SweepReport>
+    where
+        F: Future<Output = Result<(), BoxError>>,
+    {
+        let sweep = Arc::new(self);
+        let clean = || trial(&sweep, &scenario, None);
+        let (first, second) = match sweep.concurrency {
+            1 => (clean().await?, clean().await?),
+            _ => futures::try_join!(clean(), clean())?,
+        };
+        let baseline = Baseline::new(&first, &second)
+            .map_err(|problem| Error::Sweep { run: "without a crash".into(), problem })?;
+        let baseline = Arc::new(baseline);
+
+        let mut cuts = cut::all(&first, &second);
+        if let Some((count, seed)) = sweep.sample {
+            // Ranking each cut by itself keeps a sample the same when unrelated writes come and go.
+            cuts.sort_by_cached_key(|cut| seed.rng(cut.to_string()).u64(..));
+            cuts.truncate(count);
+        }
+        let trials = cuts.iter().map(|cut| trial(&sweep, &scenario, Some((cut, &baseline))));
+        let records: Vec<_> =
+            stream::iter(trials).buffered(sweep.concurrency).try_collect().await?;
+
+        let named = |crashed| {
+            let cuts = cuts.iter().zip(&records).filter(|(_, record)| record.crashed == crashed);
+            cuts.map(|(cut, _)| cut.to_string()).collect()
+        };
+        Ok(SweepReport {
+            crashes: named(true),
+            missed: named(false),
+            generated: baseline.generated().cloned().collect(),
+            writes: first.writes,
+        })
+    }
+}
+
+impl fmt::Debug for Sweep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sweep").field("cluster", &self.cluster).finish_non_exhaustive()
+    }
+}

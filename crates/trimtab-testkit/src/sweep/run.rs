@@ -1,0 +1,171 @@
+//! A scenario's view of one run, and the comparisons made during it.
+
+use std::{fmt, sync::Arc};
+
+use kube::{
+    Api, Client,
+    api::{DynamicObject, ListParams},
+};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+use tower::BoxError;
+
+use super::{Sweep, baseline::Baseline};
+use crate::{Result, Snapshot, Tap, error::Action, snapshot::Scrubber, wait::DEADLINE};
+
+/// One run of a [`Sweep`]'s scenario.
+#[derive(Clone)]
+pub struct Run(Arc<Inner>);
+
+struct Inner {
+    sweep: Arc<Sweep>,
+    /// Absent in a clean run.
+    baseline: Option<Arc<Baseline>>,
+    client: Client,
+    /// One for each start of the operator.
+    taps: Mutex<Vec<Tap>>,
+    states: Mutex<Vec<(String, Snapshot)>>,
+}
+
+impl Run {
+    /// A client with every permission, whose default namespace is this run's. It is never cut off.
+    pub fn client(&self) -> Client {
+        self.0.client.clone()
+    }
+
+    /// The namespace of this run.
+    pub fn namespace(&self) -> &str {
+        self.0.client.default_namespace()
+    }
+
+    /// Waits until the operator is quiet, and compares the state with that of the clean run here.
+    ///
+    /// # Errors
+    ///
+    /// If they differ, or `name` was used before. Pass the error on with `?`.
+    pub async fn checkpoint(&self, name: &str) -> Result<(), BoxError> {
+        self.settle_at(name, false).await
+    }
+
+    pub(super) async fn new(sweep: Arc<Sweep>, baseline: Option<Arc<Baseline>>) -> Result<Self> {
+        let mut config = sweep.cluster.config();
+        config.default_namespace = sweep.cluster.namespace().await?;
+        let client = Client::try_from(config).action("build a client")?;
+        let (taps, states) = Default::default();
+        Ok(Self(Arc::new(Inner { sweep, baseline, client, taps, states })))
+    }
+
+    /// The tap for the operator's next start. The run is not quiet until that has sent a request.
+    pub(super) fn next_tap(&self) -> Tap {
+        let tap = self.0.sweep.cluster.tap().keeping_written();
+        self.0.taps.lock().push(tap.clone());
+        tap
+    }
+
+    pub(super) fn states(&self) -> Vec<(String, Snapshot)> {
+        self.0.states.lock().clone()
+    }
+
+    /// Every version of every object that the operator has written.
+    pub(super) fn written(&self) -> Vec<(String, Value)> {
+        let mut objects: Vec<_> = self.0.taps.lock().iter().flat_map(Tap::written).collect();
+        objects.iter_mut().for_each(&self.0.sweep.normalize);
+        let scrubber = Scrubber::new(self.namespace(), &objects);
+        objects.into_iter().map(|object| scrubber.scrub(object)).collect()
+    }
+
+    /// Deletes the parents, and returns how many there still were.
+    pub(super) async fn delete_parents(&self) -> Result<usize> {
+        let Some(kind) = &self.0.sweep.parents else { return Ok(0) };
+        let parents = Api::<DynamicObject>::default_namespaced_with(self.client(), kind);
+        let deleted = parents.delete_collection(&Default::default(), &ListParams::default()).await;
+        let deleted = deleted.action(format_args!("delete the {}", kind.plural))?;
+        Ok(deleted.left().map_or(0, |list| list.items.len()))
+    }
+
+    pub(super) async fn finish_deletion(&self) -> Result<(), BoxError> {
+        self.delete_parents().await?;
+        self.settle_at("the end of the deletion", true).await
+    }
+
+    async fn settle_at(&self, name: &str, deleting: bool) -> Result<(), BoxError> {
+        if self.0.states.lock().iter().any(|(used, _)| used == name) {
+            return Err(format!("two checkpoints are named {name:?}; rename one").into());
+        }
+        let Inner { sweep, baseline, .. } = &*self.0;
+        let patience = if baseline.is_some() { sweep.patience } else { DEADLINE };
+        let start = Instant::now();
+        let (mut previous, mut difference) = (None, None);
+        loop {
+            if let Some(state) = self.quiet_state().await? {
+                let verdict = match baseline {
+                    Some(baseline) => {
+                        baseline.check_generated(&self.written())?;
+                        baseline.compare(name, &state)
+                    }
+                    // With nothing to compare with, only standing still shows the end.
+                    None => match previous.replace(state.clone()).map(|p| p.diff(&state)) {
+                        Some(None) => Ok(()),
+                        diff => Err(format!(
+                            "the state at {name:?} keeps changing:\n{}",
+                            diff.flatten().unwrap_or_default()
+                        )),
+                    },
+                };
+                // Deleting again catches a parent whose creation was under way at the crash.
+                let remaining = if deleting { self.delete_parents().await? } else { 0 };
+                match verdict {
+                    Ok(()) if remaining == 0 => {
+                        self.0.states.lock().push((name.to_owned(), state));
+                        return Ok(());
+                    }
+                    Ok(()) => difference = Some(format!("the deletion hangs, leaving:\n{state}")),
+                    Err(problem) => difference = Some(problem),
+                }
+                if start.elapsed() > patience {
+                    break;
+                }
+            } else if start.elapsed() > patience.max(DEADLINE) {
+                break;
+            }
+        }
+        Err(difference.unwrap_or_else(|| self.unrest(name)).into())
+    }
+
+    /// The state, if the operator wrote nothing for a while before it was read, nor during that.
+    async fn quiet_state(&self) -> Result<Option<Snapshot>> {
+        let sweep = &self.0.sweep;
+        let activity = || {
+            let taps = self.0.taps.lock();
+            Some((taps.len(), taps.last()?.writes_if_idle()?))
+        };
+        let Some(before) = activity() else {
+            sleep(sweep.settle / 10).await;
+            return Ok(None);
+        };
+        sleep(sweep.settle).await;
+        if activity() != Some(before) {
+            return Ok(None);
+        }
+        let mut state = Snapshot::take(&self.0.client, self.namespace(), &sweep.normalize).await?;
+        if let Some(observe) = &sweep.outside {
+            let outside = Scrubber::new(self.namespace(), &[]).mask(observe(self.clone()).await);
+            state.objects.insert("outside".into(), outside);
+        }
+        Ok((activity() == Some(before)).then_some(state))
+    }
+
+    fn unrest(&self, name: &str) -> String {
+        match self.0.taps.lock().last().and_then(|tap| tap.requests().pop()) {
+            Some(last) => format!("the operator never fell quiet at {name:?}; it last sent {last}"),
+            None => "the operator sent no request; it must use the client that it is given".into(),
+        }
+    }
+}
+
+impl fmt::Debug for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run").field("namespace", &self.namespace()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,38 @@
+//! Running Cargo on the workspace.
+
+use std::{env, path::Path, process::Command};
+
+use anyhow::{Context, Result, ensure};
+
+pub(crate) fn root() -> &'static Path {
+    let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
+    xtask.parent().unwrap_or(xtask)
+}
+
+pub(crate) fn command(args: &[&str]) -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.args(args).current_dir(root());
+    // `cargo run` describes this package in the environment. Build scripts such as ring's watch
+    // those variables, and would run again whenever a task and a plain `cargo` take turns.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+/// Runs an example with the features that the tests have, so that they share one build.
+pub(crate) fn example(name: &str) -> Command {
+    command(&["run", "--all-features", "--example", name, "--"])
+}
+
+pub(crate) fn run(command: &mut Command) -> Result<()> {
+    let args: Vec<_> = command.get_args().map(|arg| arg.to_string_lossy()).collect();
+    let line = format!("cargo {}", args.join(" "));
+    eprintln!("$ {line}");
+    let status = command.status().with_context(|| format!("cannot run `{line}`"))?;
+    ensure!(status.success(), "`{line}` failed ({status})");
+    Ok(())
+}

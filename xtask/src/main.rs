@@ -1,0 +1,37 @@
+//! The repository's own tasks, run as `cargo xtask`.
+
+mod cargo;
+mod ci;
+mod layers;
+mod metadata;
+mod test;
+
+use std::env;
+
+use anyhow::{Result, bail};
+
+const USAGE: &str = "\
+Usage: cargo xtask <task>
+
+Tasks:
+  test [args]        Install a control plane if need be, and run every test; args go to `cargo test`
+  ci                 Check format, lints, docs and layers, and then run every test
+  cluster [version]  Run a control plane to play with, such as `cluster 1.33`";
+
+fn main() -> Result<()> {
+    let args: Vec<_> =
+        env::args_os().skip(1).map(|arg| arg.to_string_lossy().into_owned()).collect();
+    let args: Vec<_> = args.iter().map(String::as_str).collect();
+    match args.as_slice() {
+        [] | ["help"] | ["-h" | "--help"] | [_, "-h" | "--help"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        ["test", args @ ..] => test::run(args),
+        ["ci"] => ci::run(),
+        ["cluster", version @ ..] if version.len() <= 1 => {
+            cargo::run(cargo::example("cluster").args(version))
+        }
+        _ => bail!("`{}` is not a task\n\n{USAGE}", args.join(" ")),
+    }
+}

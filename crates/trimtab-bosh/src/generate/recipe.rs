@@ -1,0 +1,62 @@
+//! The types of variables, and their options.
+
+use rand::RngExt;
+use serde_json::{Value, json};
+
+use super::certificate::Request;
+use super::{Problem, keys};
+use crate::error::Result;
+use crate::field::Field;
+use crate::vars::Vars;
+
+pub(super) enum Recipe {
+    Password { length: u32 },
+    Certificate(Request),
+    Rsa { bits: usize },
+    Ssh { bits: usize },
+}
+
+impl Recipe {
+    pub(super) fn read(place: &str, kind: &str, options: Value) -> Result<Self> {
+        let entry = json!({"options": options});
+        let entry = Field::root(place, &entry);
+        let options = entry.get("options")?;
+        let bits = || options.only(&["key_length"]).and_then(|()| keys::bits(&options, 2048));
+        match kind {
+            "password" => {
+                options.only(&["length"])?;
+                let length = options.optional("length", |length| length.count(65_536))?;
+                Ok(Self::Password { length: length.filter(|&length| length > 0).unwrap_or(20) })
+            }
+            "certificate" => Request::read(&options).map(Self::Certificate),
+            "rsa" => Ok(Self::Rsa { bits: bits()? }),
+            "ssh" => Ok(Self::Ssh { bits: bits()? }),
+            other => Err(entry.error(format!(
+                "has the type {other:?}; use password, certificate, rsa or ssh, or give it a value"
+            ))),
+        }
+    }
+
+    /// The variable that must have a value first.
+    pub(super) fn ca(&self) -> Option<&str> {
+        match self {
+            Self::Certificate(request) => request.ca.as_deref(),
+            _ => None,
+        }
+    }
+
+    pub(super) fn make(&self, vars: &Vars) -> Result<Value, Problem> {
+        match self {
+            Self::Password { length } => Ok(password(*length).into()),
+            Self::Certificate(request) => request.make(vars),
+            Self::Rsa { bits } => keys::rsa(*bits),
+            Self::Ssh { bits } => keys::ssh(*bits),
+        }
+    }
+}
+
+fn password(length: u32) -> String {
+    const ALPHABET: &[u8] = b"abcdefghijklmnopqrstuvwxyz0123456789";
+    let mut rng = rand::rng();
+    (0..length).map(|_| char::from(ALPHABET[rng.random_range(..ALPHABET.len())])).collect()
+}

@@ -1,0 +1,71 @@
+use std::str::FromStr;
+
+use crate::error::{Error, Result};
+use crate::manifest::{InstanceGroup, Job};
+
+/// The pattern of image names, over `{release}`, `{version}`, `{stemcell_os}` and
+/// `{stemcell_version}`.
+///
+/// ```
+/// use trimtab_bosh::{ImageTemplate, Manifest, Template, Vars};
+///
+/// let text = b"
+/// name: shop
+/// releases: [{name: redis, version: 7+dev.2}]
+/// stemcells: [{alias: default, os: ubuntu-noble, version: '1.40'}]
+/// instance_groups: [{name: a, instances: 1, stemcell: default, jobs: [{name: b, release: redis}]}]
+/// ";
+/// let manifest = Manifest::new(&Template::parse("shop.yml", text)?.interpolate(&Vars::new())?)?;
+/// let group = &manifest.groups[0];
+/// let images: ImageTemplate = "registry.example/{release}:{stemcell_os}-{version}".parse()?;
+/// assert_eq!(images.image(group, &group.jobs[0])?, "registry.example/redis:ubuntu-noble-7_dev.2");
+/// # Ok::<(), trimtab_bosh::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ImageTemplate(String);
+
+const RELEASE_FIELDS: [&str; 2] = ["{release}", "{version}"];
+const STEMCELL_FIELDS: [&str; 2] = ["{stemcell_os}", "{stemcell_version}"];
+
+impl ImageTemplate {
+    /// The image of `job` in `group`. A character that a tag cannot hold, such as `+`, becomes `_`.
+    ///
+    /// # Errors
+    ///
+    /// The pattern uses the stemcell, and the group has none.
+    pub fn image(&self, group: &InstanceGroup, job: &Job) -> Result<String> {
+        let mut image = fill(&self.0, RELEASE_FIELDS, [&job.release.name, &job.release.version]);
+        if let Some(stemcell) = &group.stemcell {
+            image = fill(&image, STEMCELL_FIELDS, [&stemcell.os, &stemcell.version]);
+        }
+        if image.contains('{') {
+            let problem = "it has no stemcell, which image names need; set its stemcell";
+            return Err(Error::invalid(format!("instance group {:?}", group.name), problem));
+        }
+        Ok(image)
+    }
+}
+
+fn fill(pattern: &str, fields: [&str; 2], values: [&str; 2]) -> String {
+    let illegal = |c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c);
+    let filled = fields.into_iter().zip(values);
+    filled.fold(pattern.to_owned(), |text, (field, value)| {
+        text.replace(field, &value.replace(illegal, "_"))
+    })
+}
+
+impl FromStr for ImageTemplate {
+    type Err = Error;
+
+    fn from_str(pattern: &str) -> Result<Self> {
+        let sample = fill(&fill(pattern, RELEASE_FIELDS, ["x"; 2]), STEMCELL_FIELDS, ["x"; 2]);
+        if sample.is_empty()
+            || sample.contains(|c: char| !c.is_ascii_alphanumeric() && !"._-/:@".contains(c))
+        {
+            let problem = "it is no image name; write one in which only {release}, {version}, \
+                           {stemcell_os} and {stemcell_version} vary";
+            return Err(Error::invalid(format!("image template {pattern:?}"), problem));
+        }
+        Ok(Self(pattern.to_owned()))
+    }
+}

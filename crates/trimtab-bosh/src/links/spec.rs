@@ -1,0 +1,104 @@
+//! What a release's job specs say about links.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use trimtab_core::yaml::MAX_DEPTH;
+
+use crate::error::{Error, Result};
+use crate::field::{self, Field};
+use crate::manifest::{Job, Properties};
+
+/// The files `jobs/NAME/spec` of releases, which declare the links that a manifest leaves implicit.
+#[derive(Clone, Debug, Default)]
+pub struct JobSpecs(BTreeMap<(String, String), Spec>);
+
+#[derive(Clone, Debug)]
+pub(super) struct Spec {
+    pub(super) consumes: Vec<Consumed>,
+    pub(super) provides: Vec<Provided>,
+    /// The spec's `properties`, by dotted name.
+    definitions: Properties,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Consumed {
+    pub(super) name: String,
+    pub(super) kind: String,
+    pub(super) optional: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Provided {
+    pub(super) name: String,
+    pub(super) kind: String,
+    /// The dotted names of the properties that consumers may see.
+    shared: Vec<String>,
+}
+
+impl JobSpecs {
+    /// No specs.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds the spec of one job of `release`. `source` names it in errors.
+    pub fn add(&mut self, release: &str, source: &str, bytes: &[u8]) -> Result<()> {
+        let document = field::value(source, bytes)?;
+        let root = Field::root(source, &document);
+        let key = (release.to_owned(), root.get("name")?.text()?);
+        let spec = Spec {
+            consumes: root.each("consumes", |link| {
+                Ok(Consumed {
+                    name: link.get("name")?.text()?,
+                    kind: link.get("type")?.text()?,
+                    optional: link.optional("optional", Field::flag)?.unwrap_or(false),
+                })
+            })?,
+            provides: root.each("provides", Provided::read)?,
+            definitions: Properties(Arc::new(root.get("properties")?.value.clone())),
+        };
+        if self.0.contains_key(&key) {
+            let problem =
+                format!("job {:?} of release {release:?} already has a spec; remove one", key.1);
+            return Err(Error::invalid(source, problem));
+        }
+        self.0.insert(key, spec);
+        Ok(())
+    }
+
+    pub(super) fn of(&self, job: &Job) -> Option<&Spec> {
+        self.0.get(&(job.release.name.clone(), job.name.clone()))
+    }
+}
+
+impl Provided {
+    pub(crate) fn read(link: &Field<'_>) -> Result<Self> {
+        let shared = link.each("properties", |property| match property.text()? {
+            name if name.split('.').count() <= MAX_DEPTH => Ok(name),
+            _ => Err(property.error(format!("has more than {MAX_DEPTH} parts; shorten it"))),
+        })?;
+        Ok(Self { name: link.get("name")?.text()?, kind: link.get("type")?.text()?, shared })
+    }
+
+    /// The shared properties: the job's own, or else the defaults of its spec, or else null.
+    pub(super) fn properties(&self, job: &Job, spec: Option<&Spec>) -> Properties {
+        let mut shared = json!({});
+        for name in &self.shared {
+            let value = match name.split('.').fold(job.properties.value(), |node, key| &node[key]) {
+                Value::Null => {
+                    spec.map_or(&Value::Null, |spec| &spec.definitions.value()[name]["default"])
+                }
+                own => own,
+            };
+            let slot = name.split('.').try_fold(&mut shared, |node, key| {
+                (node.is_object() || node.is_null()).then(|| &mut node[key])
+            });
+            if let Some(slot) = slot {
+                *slot = value.clone();
+            }
+        }
+        Properties(Arc::new(shared))
+    }
+}

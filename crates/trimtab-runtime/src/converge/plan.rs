@@ -53,10 +53,20 @@ impl Convergence {
     ///
     /// If any object is malformed, rejected or someone else's. There is no partial plan.
     pub async fn plan(&self, objects: Vec<Object>) -> Result<Plan> {
+        self.plan_against(objects, &[]).await
+    }
+
+    /// As [`plan`](Self::plan), with `given` in place of the stores' objects of the same identity.
+    ///
+    /// # Errors
+    ///
+    /// As [`plan`](Self::plan).
+    pub async fn plan_against(&self, objects: Vec<Object>, given: &[Object]) -> Result<Plan> {
         let kinds = self.kinds(&objects).await?;
         let served = |object: &Object| &kinds[&Kind::from(object)];
         let found =
-            all(objects.iter().map(|object| self.find(served(object), object)).collect()).await?;
+            all(objects.iter().map(|object| self.find(served(object), object, given)).collect())
+                .await?;
 
         let (mut desired, mut live, mut adopted) = (Vec::new(), Vec::new(), HashSet::new());
         for (object, found) in objects.into_iter().zip(found) {
@@ -104,11 +114,17 @@ impl Convergence {
     }
 
     /// The live object, and whether it would be adopted.
-    async fn find(&self, served: &Served, object: &Object) -> Result<Option<(Object, bool)>> {
+    async fn find(
+        &self,
+        served: &Served,
+        object: &Object,
+        given: &[Object],
+    ) -> Result<Option<(Object, bool)>> {
         let store = self.store(object)?;
         store.synced().await?;
-        let live = match store.get(object.key()) {
-            Some(cached) => Some(cached.object()),
+        let given = given.iter().find(|live| live.key() == object.key()).cloned();
+        let live = match given.or_else(|| store.get(object.key()).map(|cached| cached.object())) {
+            Some(live) => Some(live),
             None if self.policy.depth == Depth::Quick => None,
             None => self.refresh(served, object).await?,
         };

@@ -49,6 +49,7 @@ pub struct Change {
     pub(crate) outcome: Option<Object>,
     pub(crate) immutable: Vec<String>,
     adopts: bool,
+    spared: Option<String>,
 }
 
 impl Change {
@@ -66,7 +67,16 @@ impl Change {
     }
 
     fn new(key: ObjectKey, action: Action, desired: Option<Desired>, live: Option<Object>) -> Self {
-        Self { key, action, desired, live, outcome: None, immutable: Vec::new(), adopts: false }
+        Self {
+            key,
+            action,
+            desired,
+            live,
+            outcome: None,
+            immutable: Vec::new(),
+            adopts: false,
+            spared: None,
+        }
     }
 
     /// The object's identity.
@@ -82,6 +92,12 @@ impl Change {
     /// What should exist, unless the object is no longer desired.
     pub fn desired(&self) -> Option<&Desired> {
         self.desired.as_ref()
+    }
+
+    /// A hash of what is desired, apart from a Secret's values. It is the same in every pass and
+    /// every process, so someone can approve this very change by quoting it.
+    pub fn stamp(&self) -> Option<&str> {
+        self.desired.as_ref()?.object().annotation(crate::names::STAMP)
     }
 
     /// What existed before the change.
@@ -117,6 +133,13 @@ impl Change {
     pub fn skip(&mut self) {
         self.action = Action::Unchanged;
         self.outcome = None;
+    }
+
+    /// Takes back a delete, for a `reason` that its [`note`](Self::note) gives.
+    pub fn spare(&mut self, reason: String) {
+        if self.action == Action::Delete {
+            (self.action, self.spared) = (Action::Unchanged, Some(reason));
+        }
     }
 
     /// Applies the object even if it seems unchanged.
@@ -209,7 +232,9 @@ impl Change {
         let live = self.live.as_ref();
         let waits = self.action == Action::Create && live.is_some();
         let protected = self.desired.is_none() && live.is_some_and(Object::is_protected);
+        let spared = self.spared.as_ref().map(|reason| format!("not desired, but {reason}"));
         let notes = [
+            spared.as_deref(),
             immutable.as_deref(),
             destroys,
             self.adopts.then_some("adopts it"),

@@ -1,0 +1,58 @@
+use k8s_openapi::{
+    api::{core::v1::ObjectReference, events::v1::Event},
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
+    jiff::Timestamp,
+};
+use kube::Api;
+use trimtab_core::{Object, names};
+
+use crate::{Env, report::clip};
+
+const LONGEST_NOTE: usize = 1024;
+
+/// Emits an event about `parent`, and logs a failure to.
+///
+/// kube's `Recorder` folds events with one reason into a series, which would drop the note that
+/// names each pass's changes, and it cannot name an event about an object with a long name.
+pub(crate) async fn publish(env: &Env, parent: &Object, type_: &str, reason: &str, note: &str) {
+    let (key, now) = (parent.key(), Timestamp::now());
+    let prefix = key.name[..key.name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
+    let prefix = if names::is_domain(prefix) { prefix } else { env.operator() };
+    let event = Event {
+        metadata: ObjectMeta {
+            name: Some(format!("{prefix}.{:x}", now.as_nanosecond())),
+            ..ObjectMeta::default()
+        },
+        type_: Some(type_.to_owned()),
+        reason: Some(reason.to_owned()),
+        note: Some(clip(note, LONGEST_NOTE)),
+        action: Some("Reconcile".to_owned()),
+        event_time: Some(MicroTime(now)),
+        reporting_controller: Some(env.operator().to_owned()),
+        reporting_instance: Some(clip(&env.instance, 128)),
+        regarding: Some(ObjectReference {
+            api_version: Some(parent.api_version().to_owned()),
+            kind: Some(key.kind.clone()),
+            namespace: key.namespace.clone(),
+            name: Some(key.name.clone()),
+            uid: parent.uid().map(str::to_owned),
+            ..ObjectReference::default()
+        }),
+        ..Event::default()
+    };
+    let events = Api::namespaced(
+        env.cluster().client().clone(),
+        key.namespace.as_deref().unwrap_or("default"),
+    );
+    match tokio::time::timeout(
+        std::time::Duration::from_secs(10),
+        events.create(&Default::default(), &event),
+    )
+    .await
+    {
+        Ok(Ok(_)) => {}
+        Ok(Err(kube::Error::Api(status))) if status.message.contains("being terminated") => {}
+        Ok(Err(error)) => tracing::warn!("{}", env.cluster().explain("emit an event", error)),
+        Err(_) => tracing::warn!("cannot emit an event: the server did not answer in time"),
+    }
+}

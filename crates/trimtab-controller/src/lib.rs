@@ -1,0 +1,36 @@
+//! Runs the control loop of a Kubernetes operator.
+//!
+//! A [`Controller`] calls a [`Reconcile`] for each object of one kind, with a queue, backoff,
+//! finalizers, status and events. An [`Operator`] runs controllers, with leadership, shutdown,
+//! metrics, probes and a command line.
+
+mod backoff;
+mod component;
+mod controller;
+mod error;
+mod events;
+mod meter;
+mod metrics;
+mod needs;
+mod operator;
+mod outside;
+mod pass;
+mod queue;
+mod report;
+mod status;
+mod tenancy;
+mod trigger;
+
+pub use backoff::backoff;
+pub use component::{Component, Env, Preview, Run};
+pub use controller::{Controller, Reconcile};
+pub use error::{Error, Result};
+pub use meter::Meter;
+pub use needs::Needs;
+#[cfg(feature = "cli")]
+pub use operator::OperatorArgs;
+pub use operator::{Install, Operator};
+pub use pass::{Pass, Typed};
+pub use status::Status;
+pub use tenancy::Tenancy;
+pub use trigger::Trigger;

@@ -1,0 +1,53 @@
+use k8s_openapi::{
+    api::rbac::v1::PolicyRule,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use trimtab_runtime::Kind;
+
+/// What a component asks of the cluster. Its watches, its pruning and its RBAC all follow from this.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Needs {
+    /// The kinds that it reconciles, each with its field manager if that is not the operator's
+    /// name. A [`Controller`](crate::Controller) fills this in.
+    pub parents: Vec<(Kind, Option<String>)>,
+    /// The kinds that it makes.
+    pub children: Vec<Kind>,
+    /// The kinds that it no longer makes, and still prunes.
+    pub retired: Vec<Kind>,
+    /// The kinds that it reads.
+    pub inputs: Vec<Kind>,
+    /// Permissions for its direct calls of the client.
+    pub rules: Vec<PolicyRule>,
+    /// The definitions to install with it.
+    pub crds: Vec<CustomResourceDefinition>,
+}
+
+impl Needs {
+    /// Adds what another component needs.
+    pub fn merge(&mut self, other: Self) {
+        fn unite<T: PartialEq>(all: &mut Vec<T>, more: Vec<T>) {
+            for item in more {
+                if !all.contains(&item) {
+                    all.push(item);
+                }
+            }
+        }
+        unite(&mut self.parents, other.parents);
+        unite(&mut self.children, other.children);
+        unite(&mut self.retired, other.retired);
+        unite(&mut self.inputs, other.inputs);
+        unite(&mut self.rules, other.rules);
+        unite(&mut self.crds, other.crds);
+    }
+
+    /// Every kind whose objects can be children, once.
+    pub fn child_kinds(&self) -> Vec<Kind> {
+        let all = || self.children.iter().chain(&self.retired);
+        all()
+            .enumerate()
+            .filter(|(at, kind)| !all().take(*at).any(|it| it == *kind))
+            .map(|(_, it)| it.clone())
+            .collect()
+    }
+}

@@ -1,0 +1,97 @@
+//! The layer through which every request of an operator goes. It lets a write pass only while the
+//! process has the authority for it, however long the code behind the write has been asleep.
+
+use std::sync::Arc;
+
+use http::{Method, Request, Response, StatusCode};
+use kube::{Client, client::Body, core::Status};
+use tokio::{sync::watch, time::Instant};
+
+use crate::metrics::Metrics;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Authority {
+    None,
+    Until(Instant),
+    Unlimited,
+}
+
+#[derive(Clone)]
+pub(super) struct Gate(watch::Sender<Authority>);
+
+pub(super) struct CloseOnDrop(Gate);
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl Gate {
+    pub(super) fn closed() -> Self {
+        Self(watch::Sender::new(Authority::None))
+    }
+
+    pub(super) fn open(&self, until: Option<Instant>) {
+        self.0.send_replace(until.map_or(Authority::Unlimited, Authority::Until));
+    }
+
+    pub(super) fn close(&self) {
+        self.0.send_replace(Authority::None);
+    }
+
+    pub(super) fn close_on_drop(&self) -> CloseOnDrop {
+        CloseOnDrop(self.clone())
+    }
+
+    async fn shut(&self) {
+        let mut authority = self.0.subscribe();
+        loop {
+            let now = *authority.borrow_and_update();
+            match now {
+                Authority::Unlimited => drop(authority.changed().await),
+                Authority::Until(end) if Instant::now() < end => {
+                    drop(tokio::time::timeout_at(end, authority.changed()).await)
+                }
+                _ => return,
+            }
+        }
+    }
+
+    pub(super) fn guard(&self, client: Client, metrics: Arc<Metrics>) -> Client {
+        let (gate, namespace) = (self.clone(), client.default_namespace().to_owned());
+        let service = tower::service_fn(move |request: Request<Body>| {
+            let (gate, client, metrics) = (gate.clone(), client.clone(), metrics.clone());
+            async move {
+                let (method, is_write) = (request.method().clone(), is_write(&request));
+                // Also while it is under way: the client below may be waiting to retry it.
+                let response = tokio::select! {
+                    biased;
+                    () = gate.shut(), if is_write => return Ok(refusal()),
+                    response = client.send(request) => response,
+                };
+                metrics.count_request(&method, response.as_ref().ok().map(Response::status));
+                response
+            }
+        });
+        Client::new(service, namespace)
+    }
+}
+
+fn is_write(request: &Request<Body>) -> bool {
+    let is_dry_run =
+        request.uri().query().is_some_and(|query| query.split('&').any(|it| it == "dryRun=All"));
+    // A delete with a body takes its options from there, and ignores the query.
+    *request.method() == Method::DELETE || !(request.method().is_safe() || is_dry_run)
+}
+
+fn refusal() -> Response<Body> {
+    let status = Status::failure(
+        "this process may not write: it is planning, or does not lead",
+        "Forbidden",
+    );
+    let mut response =
+        Response::new(serde_json::to_vec(&status.with_code(403)).unwrap_or_default().into());
+    *response.status_mut() = StatusCode::FORBIDDEN;
+    response
+}

@@ -1,0 +1,155 @@
+use k8s_openapi::api::events::v1::Event;
+use serde_json::{Value, json};
+use trimtab_core::Object;
+use trimtab_runtime::Kind;
+
+use super::{Operator, lease::lease_name, rbac};
+use crate::{Needs, Result};
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// Where and how [`Operator::manifests`] installs an operator.
+#[derive(Clone, Debug)]
+pub struct Install {
+    namespace: String,
+    image: Option<String>,
+    command: Vec<String>,
+}
+
+impl Install {
+    /// Into this namespace, which must exist.
+    pub fn new(namespace: &str) -> Self {
+        Self { namespace: namespace.to_owned(), image: None, command: Vec::new() }
+    }
+
+    /// With a Deployment of this image, whose entry point is the operator.
+    #[must_use]
+    pub fn image(self, image: &str) -> Self {
+        Self { image: Some(image.to_owned()), ..self }
+    }
+
+    /// The arguments that come before `run`, where the operator is a subcommand of its program.
+    #[must_use]
+    pub fn command(self, words: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { command: words.into_iter().map(Into::into).collect(), ..self }
+    }
+}
+
+impl Operator {
+    /// What installs the operator: its CRDs, a ServiceAccount, the least RBAC that covers what its
+    /// components declared, and with an image a Deployment. With [`namespaces`](Self::namespaces),
+    /// namespaced kinds are allowed only there.
+    ///
+    /// # Errors
+    ///
+    /// If the operator is put together wrongly.
+    pub fn manifests(&self, install: &Install) -> Result<Vec<Object>> {
+        let needs = self.needs()?;
+        // Two installations that differ in scope get objects of their own.
+        let name = lease_name(&self.name, &self.scope, &self.selector);
+        let mut all = needs.crds.iter().map(serde_json::to_value).collect::<Result<Vec<_>, _>>()?;
+        all.push(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name, "namespace": install.namespace}}));
+        all.extend(self.permissions(&needs, &name, &install.namespace));
+        all.extend(install.image.iter().map(|image| self.deployment(&name, install, image)));
+        let label = |value| {
+            let mut object = Object::new(value)?;
+            object.set_label("app.kubernetes.io/name", &self.name);
+            Ok(object)
+        };
+        all.into_iter().map(label).collect()
+    }
+
+    fn permissions(&self, needs: &Needs, account: &str, home: &str) -> Vec<Value> {
+        let grant = |name: &str, namespace: Option<&str>, rules: Value| {
+            let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
+            let mut metadata = json!({"name": name});
+            namespace.inspect(|namespace| metadata["namespace"] = (*namespace).into());
+            let role = json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata, "rules": rules});
+            let binding = json!({
+                "apiVersion": format!("{RBAC}/v1"), "kind": format!("{kind}Binding"), "metadata": metadata,
+                "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
+                "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": home}],
+            });
+            if rules == json!([]) { Vec::new() } else { vec![role, binding] }
+        };
+        let with_extras = |wanted: fn(&Kind) -> bool| {
+            json!([rbac::rules(needs, wanted), needs.rules.clone()].concat())
+        };
+        let name = format!("{account}-{home}");
+
+        let mut all = Vec::new();
+        if self.scope.names().next().is_none() {
+            all.extend(grant(&name, None, with_extras(|_| true)));
+        } else {
+            all.extend(grant(&name, None, json!(rbac::rules(needs, Kind::is_cluster_scoped))));
+            for namespace in self.scope.names() {
+                all.extend(grant(
+                    &name,
+                    Some(namespace),
+                    with_extras(|kind| !kind.is_cluster_scoped()),
+                ));
+            }
+            // Events about cluster-scoped objects go there.
+            if needs.parents.iter().any(|(kind, _)| kind.is_cluster_scoped())
+                && !self.scope.includes(Some("default"))
+            {
+                all.extend(grant(
+                    &name,
+                    Some("default"),
+                    json!(rbac::rules(needs, |kind| *kind == Kind::of::<Event>())),
+                ));
+            }
+        }
+        if self.elect {
+            let leases = json!([
+                {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["create"]},
+                {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": [account], "verbs": ["get", "list", "update", "watch"]},
+            ]);
+            all.extend(grant(
+                &format!("{account}:lease"),
+                Some(self.lease_namespace.as_deref().unwrap_or(home)),
+                leases,
+            ));
+        }
+        all
+    }
+
+    fn deployment(&self, name: &str, install: &Install, image: &str) -> Value {
+        let mut args = install.command.clone();
+        args.extend(["run", "--listen=0.0.0.0:8080", "--log-format=json"].map(str::to_owned));
+        args.extend(self.scope.names().map(|namespace| format!("--namespace={namespace}")));
+        args.extend(
+            (!self.selector.selects_all()).then(|| format!("--selector={}", self.selector)),
+        );
+        let instance = &name[name.len().saturating_sub(63)..].trim_start_matches('-');
+        let labels =
+            json!({"app.kubernetes.io/name": &*self.name, "app.kubernetes.io/instance": instance});
+        let probe = |path: &str| json!({"httpGet": {"path": path, "port": "http"}});
+        let container = json!({
+            "name": "operator", "image": image, "args": args,
+            "ports": [{"name": "http", "containerPort": 8080}],
+            "livenessProbe": probe("/healthz"), "readinessProbe": probe("/readyz"),
+            "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}},
+            "securityContext": {
+                "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]},
+            },
+        });
+        json!({
+            "apiVersion": "apps/v1", "kind": "Deployment",
+            "metadata": {"name": name, "namespace": install.namespace},
+            "spec": {
+                "selector": {"matchLabels": labels},
+                "strategy": {"type": if self.elect { "RollingUpdate" } else { "Recreate" }},
+                "template": {
+                    "metadata": {"labels": labels},
+                    "spec": {
+                        "serviceAccountName": name,
+                        "terminationGracePeriodSeconds": self.drain.as_secs().saturating_add(5),
+                        "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
+                        "containers": [container],
+                    },
+                },
+            },
+        })
+    }
+}

@@ -1,0 +1,181 @@
+//! The process around the controllers.
+
+#[cfg(feature = "cli")]
+mod command;
+mod gate;
+mod lease;
+mod manifests;
+mod probes;
+mod rbac;
+mod run;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use kube::{Client, core::Selector};
+use tokio::net::TcpListener;
+use trimtab_core::names;
+use trimtab_runtime::Scope;
+
+#[cfg(feature = "cli")]
+pub use self::command::OperatorArgs;
+pub use self::manifests::Install;
+use crate::{Component, Error, Needs, Result};
+
+/// Runs controllers as one process, which shares its watches, its Lease and its metrics.
+///
+/// ```no_run
+/// # use trimtab_controller::{Component, Operator, Result};
+/// # async fn run(controller: Component) -> Result<()> {
+/// let stop = async { tokio::signal::ctrl_c().await.unwrap_or(()) };
+/// Operator::new("kilns").with(controller).namespaces(["yard"]).run(stop).await
+/// # }
+/// ```
+pub struct Operator {
+    name: Arc<str>,
+    components: Vec<Component>,
+    client: Option<Client>,
+    scope: Scope,
+    selector: Selector,
+    concurrency: usize,
+    resync: Duration,
+    elect: bool,
+    lease_duration: Duration,
+    lease_namespace: Option<String>,
+    drain: Duration,
+    listener: Option<TcpListener>,
+}
+
+impl Operator {
+    /// An operator without controllers yet.
+    ///
+    /// The name is stored in the cluster: it labels the children and is the default field
+    /// manager. Under another name, the operator no longer knows its children.
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            components: Vec::new(),
+            client: None,
+            scope: Scope::default(),
+            selector: Selector::default(),
+            concurrency: 16,
+            resync: Duration::from_secs(3600),
+            elect: true,
+            lease_duration: Duration::from_secs(15),
+            lease_namespace: None,
+            drain: Duration::from_secs(25),
+            listener: None,
+        }
+    }
+
+    /// Adds a reconciler, a controller or any other component.
+    #[must_use]
+    pub fn with(mut self, component: impl Into<Component>) -> Self {
+        self.components.push(component.into());
+        self
+    }
+
+    /// Uses this client, and not the current kubeconfig or the Pod's service account.
+    #[must_use]
+    pub fn client(self, client: Client) -> Self {
+        Self { client: Some(client), ..self }
+    }
+
+    /// Works only in these namespaces.
+    #[must_use]
+    pub fn namespaces(self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { scope: Scope::namespaces(namespaces), ..self }
+    }
+
+    /// Works only on the parents with these labels.
+    #[must_use]
+    pub fn selector(self, selector: Selector) -> Self {
+        Self { selector, ..self }
+    }
+
+    /// How many passes each controller runs at once; 16 by default.
+    #[must_use]
+    pub fn concurrency(self, passes: usize) -> Self {
+        Self { concurrency: passes, ..self }
+    }
+
+    /// How often a parent is checked when nothing calls for it; hourly by default.
+    #[must_use]
+    pub fn resync(self, period: Duration) -> Self {
+        Self { resync: period, ..self }
+    }
+
+    /// Whether it must hold a Lease to work. It must by default.
+    #[must_use]
+    pub fn leader_election(self, elect: bool) -> Self {
+        Self { elect, ..self }
+    }
+
+    /// How long standbys wait for a silent leader; 15 seconds by default.
+    #[must_use]
+    pub fn lease_duration(self, duration: Duration) -> Self {
+        Self { lease_duration: duration, ..self }
+    }
+
+    /// Where the Lease is; by default in the client's namespace.
+    #[must_use]
+    pub fn lease_namespace(self, namespace: &str) -> Self {
+        Self { lease_namespace: Some(namespace.to_owned()), ..self }
+    }
+
+    /// How long passes get to finish at shutdown; 25 seconds by default.
+    #[must_use]
+    pub fn drain_timeout(self, timeout: Duration) -> Self {
+        Self { drain: timeout, ..self }
+    }
+
+    /// Serves `/healthz`, `/readyz` and `/metrics` here.
+    #[must_use]
+    pub fn serve(self, listener: TcpListener) -> Self {
+        Self { listener: Some(listener), ..self }
+    }
+
+    /// Checks how the operator is put together, and sums up what its components need.
+    fn needs(&self) -> Result<Needs> {
+        let fail = |problem: String| Err(Error::permanent(problem));
+        let is_label = |name: &str| {
+            names::is_domain(name) && names::is_label_value(name) && !name.contains('.')
+        };
+        if let Some(name) = self.scope.names().chain([&*self.name]).find(|name| !is_label(name)) {
+            return fail(format!(
+                "{name:?} cannot name an operator or a namespace; use at most 63 of a-z, 0-9 and '-'"
+            ));
+        }
+        if self.concurrency == 0
+            || self.resync.is_zero()
+            || !(1..=86_400).contains(&self.lease_duration.as_secs())
+        {
+            return fail("the concurrency and the resync must be above 0, and the Lease last from 1s to a day".into());
+        }
+        trimtab_runtime::parse_selector(&self.selector.to_string())?;
+        let mut all = Needs::default();
+        for component in &self.components {
+            let needs = component.0.needs()?;
+            let manager = |it: &Option<String>| it.clone().unwrap_or(self.name.to_string());
+            let is_taken = |(kind, name): &&(_, _)| {
+                all.parents.iter().any(|it| it.0 == *kind && manager(&it.1) == manager(name))
+            };
+            if let Some((kind, _)) = needs.parents.iter().find(is_taken) {
+                return fail(format!(
+                    "two controllers of {kind} share a field manager, and would prune each other's children; \
+                     give one its own with `.field_manager(…)`"
+                ));
+            }
+            all.merge(needs);
+        }
+        Ok(all)
+    }
+}
+
+impl fmt::Debug for Operator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Operator")
+            .field("name", &self.name)
+            .field("scope", &self.scope)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,64 @@
+//! What a component does outside the passes of its controller.
+
+use std::time::Duration;
+
+use kube::core::{Selector, SelectorExt};
+use serde_json::json;
+use trimtab_core::{Object, owned_status};
+
+use crate::{Env, Result, controller::isolate, events, tenancy::finalizer_write};
+
+impl Env {
+    /// The labels that parents must have to be within the operator's scope.
+    pub fn selector(&self) -> &Selector {
+        &self.selector
+    }
+
+    /// Runs users' code as a pass is run: a panic, or more than `timeout`, is an error. Dropping
+    /// the future cancels `work`.
+    ///
+    /// # Errors
+    ///
+    /// Those of `work`, and those with the reasons `Panicked` and `TimedOut`.
+    pub async fn isolate(
+        &self,
+        work: impl Future<Output = Result<()>> + Send + 'static,
+        timeout: Duration,
+    ) -> Result<()> {
+        isolate::run(self.tasks.track_future(work), timeout).await.result
+    }
+
+    /// Emits a `Normal` event about `object`.
+    pub async fn emit(&self, object: &Object, reason: &str, note: &str) {
+        events::publish(self, object, "Normal", reason, note).await;
+    }
+
+    /// Whether `object` holds a finalizer of this environment's, but is outside its
+    /// [selector](Self::selector), where no pass will come to it.
+    pub fn is_stranded(&self, object: &Object, finalizer: &str) -> bool {
+        let labels = object.labels().map(|(name, value)| (name.to_owned(), value.to_owned()));
+        object.finalizers().any(|held| held == finalizer)
+            && self.tenancy.as_ref().is_none_or(|tenancy| tenancy.holds(object))
+            && !self.selector.matches(&labels.collect::<std::collections::BTreeMap<_, _>>())
+    }
+
+    /// Takes what `manager` wrote to the status, and then the finalizer, off a
+    /// [stranded](Self::is_stranded) object. It leaves any other object alone.
+    ///
+    /// # Errors
+    ///
+    /// If a write fails, or the object has changed.
+    pub async fn release(&self, object: &Object, manager: &str, finalizer: &str) -> Result<()> {
+        let mut object = object.clone();
+        if self.is_stranded(&object, finalizer) && !owned_status(&object, manager).is_empty() {
+            object = self.cluster.apply_status(&object, manager, json!({})).await?;
+        }
+        let (tenancy, change) = (self.tenancy.as_ref(), (finalizer, false));
+        if self.is_stranded(&object, finalizer)
+            && let Some(write) = finalizer_write(&self.cluster, tenancy, &object, manager, change)
+        {
+            write.await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+use kube::Resource;
+use serde::de::DeserializeOwned;
+use trimtab_core::Object;
+use trimtab_runtime::{Kind, Query};
+
+use super::{Host, Pass};
+use crate::{Error, Result};
+
+/// A Rust type for one kind: one of `k8s-openapi`, or one derived with `CustomResource`.
+#[diagnostic::on_unimplemented(note = "use a type of k8s-openapi, or derive kube::CustomResource")]
+pub trait Typed:
+    Resource<DynamicType = (), Scope: 'static> + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+impl<K: Resource<DynamicType = (), Scope: 'static> + DeserializeOwned + Send + Sync + 'static> Typed
+    for K
+{
+}
+
+impl Pass {
+    /// Reads inputs. Whatever the answer, the parent is reconciled again when it changes.
+    ///
+    /// # Errors
+    ///
+    /// If the kind is not declared as an input, or cannot be read.
+    pub async fn read(&self, query: Query) -> Result<Vec<Object>> {
+        match &self.0.host {
+            Host::Fixed(inputs) => {
+                Ok(inputs.iter().filter(|input| query.matches(input)).cloned().collect())
+            }
+            Host::Foreign(scope) => Ok(query.fetch(self.cluster(), scope).await?),
+            Host::Controller(watched) => {
+                if !watched.inputs.contains(query.kind()) {
+                    let kind = &query.kind().resource().kind;
+                    return Err(Error::permanent(format!(
+                        "{} is read but not declared; add `.reads::<{kind}>()`",
+                        query.kind()
+                    )));
+                }
+                let subscription = watched.cache.subscribe(query, watched.wake.clone());
+                let answer = subscription.read().await;
+                self.0.notes.lock().subscriptions.push(subscription);
+                Ok(answer?)
+            }
+        }
+    }
+
+    /// Reads one typed input, as [`read`](Self::read) does. The namespace defaults to the parent's.
+    ///
+    /// # Errors
+    ///
+    /// Also if the object does not fit `K`.
+    pub async fn get<K: Typed>(&self, namespace: Option<&str>, name: &str) -> Result<Option<K>> {
+        let kind = Kind::of::<K>();
+        let namespace = namespace
+            .or(self.parent().key().namespace.as_deref())
+            .filter(|_| !kind.is_cluster_scoped());
+        if namespace.is_none() && !kind.is_cluster_scoped() {
+            return Err(Error::permanent(format!(
+                "the parent has no namespace to read {kind} {name:?} in; name one"
+            )));
+        }
+        let found = self.read(Query::get(kind, namespace, name)).await?;
+        Ok(found.first().map(Object::parse).transpose()?)
+    }
+}

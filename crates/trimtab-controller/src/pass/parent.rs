@@ -1,0 +1,93 @@
+//! What a pass asks of, and does to, the parent itself.
+
+use trimtab_core::Object;
+use trimtab_runtime::{Error as RuntimeError, Kind, Runtime};
+
+use super::Pass;
+use crate::{Error, Result, tenancy::finalizer_write};
+
+impl Pass {
+    pub(crate) fn current(&self) -> Object {
+        self.0.notes.lock().written.clone().unwrap_or_else(|| self.parent().clone())
+    }
+
+    /// Stores a finalizer on the parent, if it is not there yet. Outside a controller, and in a
+    /// preview, it does nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the write fails, or the parent has changed since the pass began.
+    pub async fn add_finalizer(&self, finalizer: &str) -> Result<()> {
+        self.set_finalizer(finalizer, true).await
+    }
+
+    /// Removes a finalizer from the parent.
+    ///
+    /// # Errors
+    ///
+    /// As [`add_finalizer`](Self::add_finalizer).
+    pub async fn remove_finalizer(&self, finalizer: &str) -> Result<()> {
+        self.set_finalizer(finalizer, false).await
+    }
+
+    async fn set_finalizer(&self, finalizer: &str, present: bool) -> Result<()> {
+        let Some(watched) = self.watched().filter(|watched| !watched.preview) else {
+            return Ok(());
+        };
+        let _turn = self.0.writing.lock().await;
+        let parent = self.current();
+        let (tenancy, change) = (watched.tenancy.as_ref(), (finalizer, present));
+        let Some(write) = finalizer_write(self.cluster(), tenancy, &parent, self.manager(), change)
+        else {
+            return Ok(());
+        };
+        if present && tenancy.is_some_and(|it| it.is_closed() && !it.holds(&parent)) {
+            return Err(Error::wait("its tenant is being deleted; label it with another")
+                .with_reason("TenantTerminating"));
+        }
+        let written = watched.parents.record(parent.key(), Some(watched.writer), write).await?;
+        self.0.notes.lock().written = Some(written);
+        Ok(())
+    }
+
+    /// Whether the parent only looks deleted, because its label names another tenant now. It
+    /// stays, and goes to that tenant once this one's finalizers are removed.
+    pub fn is_leaving(&self) -> bool {
+        self.watched().is_some_and(|watched| watched.leaving)
+    }
+
+    /// Whether the parent was seen to be deleted with `--cascade=orphan`. Kubernetes shows that
+    /// only for a moment, so `false` proves nothing.
+    pub fn is_orphaning(&self) -> bool {
+        is_orphaning(self.parent()) || self.watched().is_some_and(|watched| watched.saw_orphaning)
+    }
+
+    /// Fails if the parent has been deleted since the pass began: as far as the cache knows, or
+    /// with `ask`, as the server does.
+    ///
+    /// # Errors
+    ///
+    /// Also if the server cannot be asked.
+    pub async fn confirm_parent(&self, ask: bool) -> Result<()> {
+        let (parent, key) = (self.parent(), self.parent().key());
+        let is_alive = if ask {
+            let now = self
+                .cluster()
+                .read(&Kind::from(parent), key.namespace.as_deref(), &key.name)
+                .await?;
+            now.is_some_and(|now| now.uid() == parent.uid() && !now.is_terminating())
+        } else {
+            self.watched().is_none_or(|watched| {
+                watched
+                    .parents
+                    .get(key)
+                    .is_some_and(|now| now.uid() == parent.uid() && !now.is_terminating())
+            })
+        };
+        if is_alive { Ok(()) } else { Err(RuntimeError::Stale(format!("go on with {key}")).into()) }
+    }
+}
+
+pub(crate) fn is_orphaning(parent: &Object) -> bool {
+    parent.is_terminating() && parent.finalizers().any(|finalizer| finalizer == "orphan")
+}

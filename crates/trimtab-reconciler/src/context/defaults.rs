@@ -1,0 +1,223 @@
+use std::collections::HashSet;
+
+use trimtab_controller::{Error, Result};
+use trimtab_core::{Action, Change, Lifetime, Object, Plan, Readiness, names};
+use trimtab_runtime::{Convergence, Depth, Error as RuntimeError, Kind, Policy};
+
+use crate::{Child, Context, Parent, erased::to_objects, graph::TEARDOWN, run::verdict};
+
+/// What the hooks do by default, for an override to call.
+impl<P: Parent, D: Send + 'static> Context<P, D> {
+    /// Compares `desired` with the live children. The plan's deletes are those of this step's
+    /// children that it no longer desires; they happen at the end of the pass, unless another step
+    /// desires the object or a hook [skips](Change::skip) them.
+    ///
+    /// # Errors
+    ///
+    /// If a child is malformed, rejected, or someone else's.
+    pub async fn plan(&self, desired: Vec<Object>) -> Result<Plan> {
+        self.plan_against(desired, &[]).await
+    }
+
+    /// As [`plan`](Self::plan), with these live objects in place of the watched ones of the same
+    /// identity. They still have to be provably ours, or adoptable.
+    ///
+    /// # Errors
+    ///
+    /// As [`plan`](Self::plan).
+    pub async fn plan_against(&self, desired: Vec<Object>, live: &[Object]) -> Result<Plan> {
+        let keys: HashSet<_> = desired.iter().map(|object| object.key().clone()).collect();
+        let convergence = self.convergence(|_| true);
+        let mut plan = if self.is_preview() {
+            match convergence.plan_against(desired.clone(), live).await {
+                Err(error)
+                    if error
+                        .each()
+                        .iter()
+                        .any(|it| matches!(it, RuntimeError::Forbidden { .. })) =>
+                {
+                    self.run.progress.lock().local.extend(self.step);
+                    self.convergence(|_| true).plan_against(desired, live).await?
+                }
+                plan => plan?,
+            }
+        } else {
+            convergence.plan_against(desired, live).await?
+        };
+        if let Some(node) = self.node() {
+            let is_claimed = |key: &_| self.run.progress.lock().desired.contains_key(key);
+            let mut unwanted = convergence
+                .unwanted(|key| !node.declares(key) || keys.contains(key) || is_claimed(key))
+                .await?;
+            unwanted.retain(|change| {
+                change.live().is_some_and(|live| self.run.graph.step_of(live) == self.step)
+            });
+            let proposed =
+                unwanted.with(Action::Delete).map(|change| change.key().clone()).collect();
+            self.run.progress.lock().proposed.extend(self.step.map(|step| (step, proposed)));
+            plan.extend(unwanted);
+        }
+        Ok(plan)
+    }
+
+    /// Carries out the plan's creates, updates and replacements, and returns them with what was stored.
+    ///
+    /// # Errors
+    ///
+    /// If any fails. The others of its rank are still made and reported.
+    pub async fn apply(&self, plan: Plan) -> Result<Plan> {
+        let (pass, owner) = (self.pass(), &self.run.owner);
+        let outlives = self.node().is_some_and(|node| node.policy.lifetime == Lifetime::Kept);
+        let children = || plan.changes().iter().filter(|change| change.desired().is_some());
+        if !pass.parent().is_terminating() {
+            if !outlives && children().any(|change| !owner.can_reference(change.key())) {
+                pass.add_finalizer(&self.run.finalizer()).await?;
+            }
+            if plan.to_apply().next().is_some() {
+                // The garbage collector strips owner references when the parent is orphaned, and
+                // we may hear of the child first. Putting one back would get the child deleted.
+                pass.confirm_parent(
+                    plan.changed().filter_map(Change::live).any(|live| owner.has_released(live)),
+                )
+                .await?;
+            }
+        }
+        let applied = self.convergence(|_| true).apply(plan).await;
+        applied.done.changed().for_each(|change| pass.changed(self.step_name(), change));
+        applied.result?;
+        Ok(applied.done)
+    }
+
+    /// Judges a live child: by its step's rule, else by the reconciler's for its kind, else by the
+    /// default one.
+    ///
+    /// # Errors
+    ///
+    /// If it does not fit the rule's type, or what the default rule needs cannot be read.
+    pub async fn readiness(&self, child: &Object) -> Result<Readiness> {
+        let of_kind = self
+            .run
+            .graph
+            .judges
+            .iter()
+            .find(|(kind, _)| kind.describes(child))
+            .map(|(_, judge)| judge);
+        match self.node().and_then(|node| node.judge.as_ref()).or(of_kind) {
+            _ if child.is_terminating() => Ok(Readiness::Terminating),
+            Some(judge) => judge(child),
+            None => Ok(self.pass().cluster().readiness(child).await?),
+        }
+    }
+
+    /// Deletes a child, if it is provably this parent's and neither kept nor protected.
+    ///
+    /// # Errors
+    ///
+    /// If the server refuses.
+    pub async fn delete(&self, child: &Object) -> Result<()> {
+        if self.convergence(|_| true).delete(child).await? {
+            self.pass().changed(self.step_name(), &Change::delete(child.clone()));
+        } else {
+            self.run.progress.lock().spared.insert(child.key().clone());
+        }
+        Ok(())
+    }
+
+    /// For the parent's delete hook: makes these objects, such as a backup Job, and returns them
+    /// once they are ready. They go with the parent. In a namespace that is being deleted nothing
+    /// can be made, so it returns none and the teardown goes on.
+    ///
+    /// # Errors
+    ///
+    /// Waits until they are ready. Fails if one fails, or if their kind is not declared with
+    /// [`makes`](crate::Reconciler::makes).
+    pub async fn ensure<K: Child>(&self, children: Vec<K>) -> Result<Vec<K>> {
+        let parent = self.pass().parent();
+        if !parent.is_terminating() || self.step.is_some() {
+            return Err(Error::permanent(
+                "`ensure` is for the parent's delete hook; elsewhere, use a step",
+            ));
+        }
+        if parent.finalizers().any(|finalizer| finalizer == "foregroundDeletion") {
+            return Err(Error::wait("the garbage collector is still deleting every child"));
+        }
+        let desired = self.locate(to_objects(&children)?).await?;
+        let done = match self.apply(self.plan(desired).await?).await {
+            Err(error) if error.downcast_ref().is_some_and(is_namespace_terminating) => {
+                return Ok(Vec::new());
+            }
+            done => done?,
+        };
+        let live: Vec<_> = done.changes().iter().filter_map(Change::outcome).collect();
+        let mut states = Vec::new();
+        for child in &live {
+            states.push((child.key(), self.readiness(child).await?));
+        }
+        verdict(&states)?;
+        Ok(live.into_iter().map(Object::parse).collect::<Result<_, _>>()?)
+    }
+
+    fn step_name(&self) -> &str {
+        let other = if self.pass().parent().is_terminating() { TEARDOWN } else { "prune" };
+        self.node().map_or(other, |node| &node.name)
+    }
+
+    /// Checks each desired object's kind and gives it its final identity.
+    pub(crate) async fn locate(&self, desired: Vec<Object>) -> Result<Vec<Object>> {
+        let kinds = self.node().map_or(&self.run.graph.needs.children, |node| &node.kinds);
+        if let Some(stray) =
+            desired.iter().find(|object| !kinds.iter().any(|kind| kind.describes(object)))
+        {
+            let (key, api_version) = (stray.key(), stray.api_version());
+            let line = match self.step {
+                Some(_) => format!(".kinds([Kind::new({api_version:?}, {:?})])", key.kind),
+                None => format!(".makes::<{}>()", key.kind),
+            };
+            return Err(Error::permanent(format!(
+                "{key} is of a kind that is not declared; add `{line}`"
+            )));
+        }
+        let located = self.convergence(|_| true).locate(desired).await?;
+        let scope = self.pass().scope();
+        match located.iter().find(|object| !scope.includes(object.key().namespace.as_deref())) {
+            Some(stray) => Err(Error::permanent(format!(
+                "{} is outside the operator's namespaces; add its namespace with --namespace",
+                stray.key()
+            ))),
+            None => Ok(located),
+        }
+    }
+
+    /// A convergence under this step's policy, over the declared kinds that `wanted` accepts.
+    pub(crate) fn convergence(&self, wanted: impl Fn(&Kind) -> bool) -> Convergence {
+        let (run, pass) = (&self.run, self.pass());
+        let mut policy = self.node().map_or_else(Policy::default, |node| node.policy.clone());
+        policy.former_managers.clone_from(&run.graph.former_managers);
+        policy.namespace.clone_from(&pass.parent().key().namespace);
+        policy.labels = vec![
+            (names::OPERATOR.into(), pass.operator().into()),
+            (names::STEP.into(), self.step_name().into()),
+        ];
+        if self.is_preview() {
+            let is_local = self.step.is_some_and(|step| run.progress.lock().local.contains(&step));
+            policy.depth = if is_local { Depth::Local } else { Depth::Preview };
+        }
+        let live = run.live.iter().filter(|store| wanted(store.kind())).cloned().collect();
+        let convergence = Convergence::new(pass.cluster().clone(), run.owner.clone(), live, policy);
+        let convergence = convergence.remembering(run.state.memory.clone());
+        pass.children().into_iter().fold(convergence, |it, (_, writer)| it.written_by(writer))
+    }
+
+    /// Spares the deletes that `plan` was proposed with, and that a hook has taken out.
+    pub(crate) fn spare(&self, plan: &Plan) {
+        let progress = &mut *self.run.progress.lock();
+        let proposed =
+            self.step.and_then(|step| progress.proposed.remove(&step)).unwrap_or_default();
+        let agreed: HashSet<_> = plan.with(Action::Delete).map(Change::key).collect();
+        progress.spared.extend(proposed.into_iter().filter(|key| !agreed.contains(key)));
+    }
+}
+
+fn is_namespace_terminating(error: &RuntimeError) -> bool {
+    error.each().iter().all(|error| matches!(error, RuntimeError::NamespaceTerminating(_)))
+}

@@ -1,0 +1,113 @@
+use kube::core::Selector;
+use trimtab_controller::{Error, Result, Typed};
+use trimtab_core::Object;
+use trimtab_runtime::{Kind, Query};
+
+use crate::{Child, Context, Handle, Parent};
+
+/// Reading. Whatever `get` and `list` read, found or not, reconciles the parent again when it
+/// changes. Their kinds must be declared with [`reads`](crate::StepSpec::reads).
+impl<P: Parent, D: Send + 'static> Context<P, D> {
+    /// An input in the parent's namespace, or a cluster-scoped one.
+    ///
+    /// # Errors
+    ///
+    /// Waits if it does not exist, and fails if it cannot be read.
+    pub async fn get<K: Typed>(&self, name: &str) -> Result<K> {
+        let missing = || {
+            Error::wait(format!("{} {name} does not exist", K::kind(&())))
+                .with_reason("InputMissing")
+        };
+        self.get_opt(name).await?.ok_or_else(missing)
+    }
+
+    /// The same, for an input that may be missing.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be read.
+    pub async fn get_opt<K: Typed>(&self, name: &str) -> Result<Option<K>> {
+        self.pass().get(None, name).await
+    }
+
+    /// The same, in another namespace.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be read.
+    pub async fn get_opt_in<K: Typed>(&self, namespace: &str, name: &str) -> Result<Option<K>> {
+        self.pass().get(Some(namespace), name).await
+    }
+
+    /// The inputs with these labels in the parent's namespace, or anywhere if it has none, by name.
+    ///
+    /// # Errors
+    ///
+    /// If they cannot be read.
+    pub async fn list<K: Typed>(&self, selector: impl Into<Selector>) -> Result<Vec<K>> {
+        self.list_in(self.pass().parent().key().namespace.as_deref(), selector).await
+    }
+
+    /// The same in another namespace, or with `None` in all that the operator watches.
+    ///
+    /// # Errors
+    ///
+    /// If they cannot be read.
+    pub async fn list_in<K: Typed>(
+        &self,
+        namespace: Option<&str>,
+        selector: impl Into<Selector>,
+    ) -> Result<Vec<K>> {
+        let kind = Kind::of::<K>();
+        let namespace = namespace.filter(|_| !kind.is_cluster_scoped());
+        parse(&self.pass().read(Query::list(kind, namespace, selector.into())).await?)
+    }
+
+    /// The live children of an earlier step, by namespace and name. In `plan` they are what that
+    /// step would leave.
+    ///
+    /// # Errors
+    ///
+    /// If this step does not come [`after`](crate::StepSpec::after) that one.
+    pub async fn children<K: Child>(&self, step: Handle<K>) -> Result<Vec<K>> {
+        let (graph, index) = (&self.run.graph, step.id.index);
+        if step.id.graph != graph.id {
+            return Err(Error::permanent(
+                "the handle is of another reconciler; use one that this reconciler's `add` returned",
+            ));
+        }
+        if self.step.is_some_and(|own| own != index && !graph.follows(own, index)) {
+            let other = &graph.steps[index].name;
+            return Err(Error::permanent(format!(
+                "it reads the children of step {other}; add `.after({other})`"
+            )));
+        }
+        let known = self.run.progress.lock().children.get(&index).cloned();
+        match known {
+            Some(children) => parse(&children),
+            None => {
+                let mut owned = self
+                    .convergence(|_| true)
+                    .owned(|key| !graph.steps[index].declares(key))
+                    .await?;
+                owned.retain(|child| graph.step_of(child) == Some(index));
+                parse(&owned)
+            }
+        }
+    }
+
+    /// The child of an earlier step that makes one.
+    ///
+    /// # Errors
+    ///
+    /// As [`children`](Self::children), and waits if there is none.
+    pub async fn child<K: Child>(&self, step: Handle<K>) -> Result<K> {
+        let first = self.children(step).await?.into_iter().next();
+        let name = self.run.graph.steps.get(step.id.index).map_or("", |node| &node.name);
+        first.ok_or_else(|| Error::wait(format!("step {name} has no child")))
+    }
+}
+
+fn parse<K: serde::de::DeserializeOwned>(objects: &[Object]) -> Result<Vec<K>> {
+    Ok(objects.iter().map(Object::parse).collect::<Result<_, _>>()?)
+}

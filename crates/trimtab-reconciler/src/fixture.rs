@@ -1,0 +1,92 @@
+use std::{collections::HashMap, fmt, sync::Arc};
+
+use trimtab_controller::{Pass, Result};
+use trimtab_core::Object;
+
+use crate::{Child, Context, Handle, Parent, erased::to_objects, graph::Graph, run::Run};
+
+/// Builds a [`Context`] without a cluster, to call a step's hooks in a unit test.
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::ConfigMap;
+/// # use trimtab_controller::Result;
+/// # use trimtab_reconciler::{Fixture, Parent};
+/// # async fn test<App: Parent>(app: App, settings: ConfigMap) -> Result<()> {
+/// let mut fixture = Fixture::<App>::new(app);
+/// fixture.input(&settings)?;
+/// let cx = fixture.context()?;
+/// assert!(cx.get::<ConfigMap>("missing").await.unwrap_err().is_wait());
+/// # Ok(()) }
+/// ```
+pub struct Fixture<P, D = ()> {
+    parent: P,
+    graph: Graph<P, D>,
+    inputs: Vec<Object>,
+    children: HashMap<usize, Vec<Object>>,
+}
+
+impl<P: Parent, D: Default + Send + 'static> Fixture<P, D> {
+    /// For this parent, which is put in the namespace `default` if it needs one and has none.
+    pub fn new(mut parent: P) -> Self {
+        if !trimtab_runtime::Kind::of::<P>().is_cluster_scoped() {
+            parent.meta_mut().namespace.get_or_insert_with(|| "default".to_owned());
+        }
+        Self { parent, graph: Graph::new(), inputs: Vec::new(), children: HashMap::new() }
+    }
+
+    /// An object for `get` and `list` to find, by default in the parent's namespace.
+    ///
+    /// # Errors
+    ///
+    /// If it has no name.
+    pub fn input<K: Child>(&mut self, input: &K) -> Result<&mut Self> {
+        let mut input = Object::from_typed(input)?;
+        if input.key().namespace.is_none()
+            && !K::declared().is_some_and(|kind| kind.is_cluster_scoped())
+        {
+            input.set_namespace(self.parent.meta().namespace.as_deref());
+        }
+        self.inputs.push(input);
+        Ok(self)
+    }
+
+    /// Stands in for an earlier step that has these children.
+    ///
+    /// # Errors
+    ///
+    /// If one has no name.
+    pub fn step<K: Child>(&mut self, children: &[K]) -> Result<Handle<K>> {
+        let index = self.children.len();
+        self.children.insert(index, to_objects(children)?);
+        Ok(Handle::new(self.graph.id, index))
+    }
+
+    /// The context. Its client refuses every request.
+    ///
+    /// # Errors
+    ///
+    /// If the parent has no name.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn context(self) -> Result<Context<P, D>> {
+        let pass = Pass::fixed(Object::from_typed(&self.parent)?, self.inputs);
+        let cx = Run::context(
+            Arc::new(self.graph),
+            self.parent,
+            D::default(),
+            Arc::default(),
+            pass,
+            Vec::new(),
+        );
+        cx.run.progress.lock().children = self.children;
+        Ok(cx)
+    }
+}
+
+impl<P, D> fmt::Debug for Fixture<P, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fixture").field("inputs", &self.inputs).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,27 @@
+//! A parent's children as a graph of steps.
+//!
+//! A [`Reconciler`] is built from [`step`]s. Each says which objects should exist; the reconciler
+//! applies what differs, waits for readiness, prunes what no step wants any more, and reports.
+
+mod child;
+mod context;
+mod embedded;
+mod erased;
+mod fixture;
+mod graph;
+mod hooks;
+mod reconciler;
+mod roll;
+mod run;
+mod spec;
+mod step;
+
+pub use child::{Child, Children, Parent};
+pub use context::Context;
+pub use embedded::{Embedded, EmbeddedError};
+pub use fixture::Fixture;
+pub use hooks::Hooks;
+pub use reconciler::Reconciler;
+pub use roll::{roll_on_config, roll_on_secret};
+pub use spec::{Handle, StepSpec, step};
+pub use step::{IntoStep, Step};

@@ -1,0 +1,177 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use serde_json::Value;
+use trimtab_controller::{Component, Controller, Needs, Pass, Reconcile, Result, Trigger, Typed};
+use trimtab_core::Readiness;
+use trimtab_runtime::Kind;
+
+use crate::{
+    Child, Handle, Hooks, Parent, StepSpec,
+    graph::{Graph, judge},
+    run::{self, State},
+};
+
+/// The steps that make the children of a parent `P`. The hooks of one pass share a `D`, which
+/// starts as its default.
+///
+/// ```no_run
+/// # use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
+/// # use trimtab_controller::Operator;
+/// # use trimtab_reconciler::{Parent, Reconciler, step};
+/// # async fn run<WebApp: Parent>(config_map: fn(&WebApp) -> ConfigMap, deployment: fn(&WebApp) -> Deployment) {
+/// let mut app = Reconciler::<WebApp>::new();
+/// let config = app.add(step("config", config_map));
+/// app.add(step("workload", deployment).after(config));
+/// Operator::new("webapp").with(app).main().await;
+/// # }
+/// ```
+pub struct Reconciler<P, D = ()> {
+    pub(crate) graph: Graph<P, D>,
+    trigger: Trigger,
+    timeout: Option<Duration>,
+}
+
+impl<P: Parent, D: Default + Send + 'static> Reconciler<P, D> {
+    /// A reconciler without steps yet.
+    pub fn new() -> Self {
+        Self { graph: Graph::new(), trigger: Trigger::default(), timeout: None }
+    }
+
+    /// Adds a step, and returns the handle by which later ones wait for it and read its children.
+    pub fn add<K>(&mut self, step: StepSpec<P, D, K>) -> Handle<K> {
+        let mut needs = Needs::default();
+        (needs.children, needs.inputs) = (step.node.kinds.clone(), step.node.inputs.clone());
+        self.graph.needs.merge(needs);
+        self.graph.steps.push(step.node);
+        Handle::new(self.graph.id, self.graph.steps.len() - 1)
+    }
+
+    /// Sets the hooks for the parent as a whole.
+    pub fn hooks(&mut self, hooks: impl Hooks<P, D>) -> &mut Self {
+        self.graph.hooks = Box::new(hooks);
+        self
+    }
+
+    /// Declares a kind that those hooks read.
+    pub fn reads<K: Typed>(&mut self) -> &mut Self {
+        self.graph.needs.inputs.push(Kind::of::<K>());
+        self
+    }
+
+    /// Declares a kind that the delete hook makes with [`Context::ensure`](crate::Context::ensure).
+    pub fn makes<K: Typed>(&mut self) -> &mut Self {
+        self.graph.needs.children.push(Kind::of::<K>());
+        self
+    }
+
+    /// Keeps pruning a kind that no step makes any more.
+    pub fn retired<K: Typed>(&mut self) -> &mut Self {
+        self.retired_kind(Kind::of::<K>())
+    }
+
+    /// As [`retired`](Self::retired), for a kind without a Rust type.
+    pub fn retired_kind(&mut self, kind: impl Into<Kind>) -> &mut Self {
+        self.graph.needs.retired.push(kind.into());
+        self
+    }
+
+    /// Adds to the generated RBAC, for direct calls of the client.
+    pub fn rule(&mut self, group: &str, resource: &str, verbs: &[&str]) -> &mut Self {
+        self.graph.needs.rules.push(PolicyRule {
+            api_groups: Some(vec![group.to_owned()]),
+            resources: Some(vec![resource.to_owned()]),
+            verbs: verbs.iter().map(|verb| (*verb).to_owned()).collect(),
+            ..PolicyRule::default()
+        });
+        self
+    }
+
+    /// Judges every child of one kind by this rule, unless its step has its own.
+    pub fn ready_when<K: Typed + Child>(
+        &mut self,
+        rule: impl Fn(&K) -> Readiness + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.graph.judges.insert(0, (Kind::of::<K>(), judge(rule)));
+        self
+    }
+
+    /// The field manager; by default the operator's name. It is half the proof that a child is
+    /// ours, so after changing it, [`take_over_from`](Self::take_over_from) the old one.
+    pub fn field_manager(&mut self, name: &str) -> &mut Self {
+        self.graph.manager = Some(name.to_owned());
+        self
+    }
+
+    /// Takes over the desired objects that this field manager has written and no other parent
+    /// controls, with all their fields: the children of an operator that this one replaces.
+    pub fn take_over_from(&mut self, field_manager: &str) -> &mut Self {
+        self.graph.former_managers.push(field_manager.to_owned());
+        self
+    }
+
+    /// Gives every parent this finalizer, so that its children are deleted step by step in reverse
+    /// order. Otherwise a parent gets `trimtab.dev/FIELD-MANAGER`, and only where there is cleanup
+    /// that the garbage collector cannot do.
+    pub fn finalizer(&mut self, name: &str) -> &mut Self {
+        self.graph.finalizer = Some(name.to_owned());
+        self
+    }
+
+    /// How long one pass may take before it is cut off; five minutes by default. Waiting for
+    /// readiness happens between passes, and does not count.
+    pub fn pass_timeout(&mut self, timeout: Duration) -> &mut Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// A handle that queues parents from outside Kubernetes.
+    pub fn trigger(&self) -> Trigger {
+        self.trigger.clone()
+    }
+}
+
+impl<P: Parent, D: Default + Send + 'static> Default for Reconciler<P, D> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<P, D> fmt::Debug for Reconciler<P, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.graph.steps.iter().map(|step| &step.name)).finish()
+    }
+}
+
+impl<P: Parent, D: Default + Send + 'static> From<Reconciler<P, D>> for Component {
+    fn from(reconciler: Reconciler<P, D>) -> Self {
+        let controller = Controller::new(reconciler.graph).triggered_by(reconciler.trigger);
+        reconciler.timeout.into_iter().fold(controller, Controller::timeout).into()
+    }
+}
+
+#[async_trait]
+impl<P: Parent, D: Default + Send + 'static> Reconcile for Graph<P, D> {
+    type Parent = P;
+    type State = State;
+
+    async fn reconcile(self: Arc<Self>, parent: P, state: Arc<State>, pass: Pass) -> Result<()> {
+        run::pass(self, parent, state, pass).await
+    }
+
+    fn needs(&self) -> Result<Needs> {
+        self.check()?;
+        let mut needs = self.needs.clone();
+        needs.crds.push(P::crd());
+        Ok(needs)
+    }
+
+    fn blank_status(&self) -> Option<Value> {
+        Some(serde_json::to_value(P::Status::default()).unwrap_or_default())
+    }
+
+    fn field_manager(&self) -> Option<&str> {
+        self.manager.as_deref()
+    }
+}

@@ -1,0 +1,70 @@
+//! Deletes the children that no step wants any more, once, at the end of a pass.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, stream};
+use trimtab_controller::{Error, Preview, Result};
+use trimtab_core::{Action, Object, Plan, rank};
+
+use crate::{Context, Parent};
+
+const CONCURRENCY: usize = 16;
+
+pub(super) async fn run<P: Parent, D: Send + 'static>(cx: &Context<P, D>) -> Result<()> {
+    let (steps, progress) = (&cx.run.graph.steps, &cx.run.progress);
+    // A step that has not been applied might desire any object of its kinds.
+    let unapplied: Vec<_> =
+        (0..steps.len()).filter(|it| !progress.lock().children.contains_key(it)).collect();
+    let is_wanted = |key: &_| {
+        let progress = progress.lock();
+        progress.desired.contains_key(key)
+            || progress.spared.contains(key)
+            || unapplied.iter().any(|step| steps[*step].declares(key))
+    };
+    let is_decided = |kind: &_| !unapplied.iter().any(|step| steps[*step].kinds.contains(kind));
+    let plan = cx.convergence(is_decided).unwanted(is_wanted).await?;
+    if cx.is_preview() {
+        let is_unsettled = !progress.lock().unsettled.is_empty();
+        preview(cx, "prune", plan, is_unsettled);
+        return Ok(());
+    }
+    if plan.has_changes() {
+        cx.pass().confirm_parent(false).await?;
+    }
+    remove(cx, plan.with(Action::Delete).filter_map(|change| change.live()).collect()).await
+}
+
+pub(super) fn preview<P: Parent, D: Send + 'static>(
+    cx: &Context<P, D>,
+    name: &str,
+    plan: Plan,
+    provisional: bool,
+) {
+    let mut preview = Preview::new(cx.pass().parent().key(), name);
+    (preview.plan, preview.provisional) = (plan, provisional);
+    cx.pass().previewed(preview);
+}
+
+/// Hands each child to its step's delete hook, in reverse apply order.
+pub(super) async fn remove<P: Parent, D: Send + 'static>(
+    cx: &Context<P, D>,
+    children: Vec<&Object>,
+) -> Result<()> {
+    let mut ranks = BTreeMap::<_, Vec<_>>::new();
+    for child in children {
+        let cx = cx.for_step(cx.run.graph.step_of(child));
+        ranks.entry(rank(child.key())).or_default().push(async move {
+            match cx.node() {
+                Some(node) => node.step.delete(&cx, child).await,
+                None => cx.delete(child).await,
+            }
+        });
+    }
+    for deletes in ranks.into_values().rev() {
+        let results: Vec<_> = stream::iter(deletes).buffered(CONCURRENCY).collect().await;
+        if let Some(stop) = Error::join(results.into_iter().filter_map(Result::err)) {
+            return Err(stop);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! Takes a deleted parent down. It works from the live children and never asks what is desired.
+
+use trimtab_controller::{Error, Result};
+use trimtab_core::{Change, Object, names};
+
+use super::prune;
+use crate::{Context, Parent, graph::TEARDOWN};
+
+pub(super) async fn run<P: Parent, D: Send + 'static>(
+    cx: &Context<P, D>,
+    finalizers: &[String],
+) -> Result<()> {
+    if cx.is_preview() {
+        prune::preview(
+            cx,
+            TEARDOWN,
+            doomed(cx).await?.into_iter().map(Change::delete).collect(),
+            true,
+        );
+        return Ok(());
+    }
+    cx.run.graph.hooks.delete(cx).await?;
+
+    let mut handled = Vec::new();
+    loop {
+        let mut left = doomed(cx).await?;
+        // A delete hook that succeeds and leaves its child in place has chosen to.
+        left.retain(|child| child.is_terminating() || !handled.contains(child.key()));
+        let due: Vec<_> = left
+            .iter()
+            .filter(|child| !child.is_terminating() && is_due(cx, child, &left))
+            .collect();
+        if due.is_empty() {
+            match left.iter().find(|child| child.is_terminating()) {
+                Some(child) => {
+                    return Err(Error::wait(format!("{} is still being deleted", child.key())));
+                }
+                None => break,
+            }
+        }
+        handled.extend(due.iter().map(|child| child.key().clone()));
+        prune::remove(cx, due).await?;
+    }
+    for finalizer in finalizers {
+        cx.pass().remove_finalizer(finalizer).await?;
+    }
+    Ok(())
+}
+
+/// The children that go with the parent and are still there.
+async fn doomed<P: Parent, D: Send + 'static>(cx: &Context<P, D>) -> Result<Vec<Object>> {
+    let (owner, mut children) = (&cx.run.owner, cx.convergence(|_| true).owned(|_| false).await?);
+    // The `orphan` finalizer may have come and gone while nobody ran; the stripped references stay.
+    if cx.pass().is_orphaning() || children.iter().any(|child| owner.has_released(child)) {
+        return Ok(Vec::new());
+    }
+    // What the delete hook made is left to the garbage collector: were we to delete it and then
+    // fail to remove the finalizer, the hook would make it again.
+    children.retain(|child| {
+        !(owner.keeps(child)
+            || child.is_protected()
+            || (is_from_hook(child) && owner.can_reference(child.key())))
+    });
+    Ok(children)
+}
+
+fn is_from_hook(child: &Object) -> bool {
+    child.label(names::STEP) == Some(TEARDOWN)
+}
+
+/// Whether nothing is left that may depend on `child`.
+fn is_due<P: Parent, D: Send + 'static>(
+    cx: &Context<P, D>,
+    child: &Object,
+    left: &[Object],
+) -> bool {
+    let graph = &cx.run.graph;
+    match graph.step_of(child) {
+        Some(step) => !left
+            .iter()
+            .filter_map(|other| graph.step_of(other))
+            .any(|later| graph.follows(later, step)),
+        None => !is_from_hook(child) || left.iter().all(is_from_hook),
+    }
+}

@@ -1,0 +1,51 @@
+//! A framework for Kubernetes operators. Say which objects should exist for a custom resource;
+//! trimtab makes the cluster match, keeps it so, and reports what it did.
+//!
+//! ```no_run
+//! # use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
+//! # #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+//! # #[kube(group = "example.com", version = "v1", kind = "WebApp", namespaced, status = "trimtab::Status")]
+//! # struct WebAppSpec {}
+//! # fn config_map(_: &WebApp) -> ConfigMap { ConfigMap::default() }
+//! # fn deployment(_: &WebApp) -> Deployment { Deployment::default() }
+//! use trimtab::prelude::*;
+//!
+//! #[tokio::main]
+//! async fn main() -> std::process::ExitCode {
+//!     let mut app = Reconciler::<WebApp>::new();
+//!     let config = app.add(step("config", config_map)); // fn(&WebApp) -> ConfigMap
+//!     app.add(step("workload", deployment).after(config));
+//!     Operator::new("webapp").with(app).main().await // run | plan | manifests
+//! }
+//! ```
+//!
+//! The names that an operator needs are at the top level. Each layer is also there whole, as a
+//! module, and is a crate that can be used alone.
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `controller` | yes | `Operator`, and `Controller` for a loop of one's own |
+//! | `reconciler` | yes | `Reconciler` and its steps |
+//! | `cli` | yes | `Operator::main` |
+
+#[cfg(feature = "controller")]
+pub use trimtab_controller::{self as controller, Error, Operator, Result, Status, Trigger};
+pub use trimtab_core::{self as core, Action, Change, Mode, Object, ObjectKey, Plan, Readiness};
+#[cfg(feature = "reconciler")]
+pub use trimtab_reconciler::{
+    self as reconciler, Context, Fixture, Handle, Hooks, Reconciler, Step, roll_on_config,
+    roll_on_secret, step,
+};
+pub use trimtab_runtime::{self as runtime, Kind};
+
+/// What most operators use. `Error` and `Result` are left out, so that a glob import shadows
+/// nothing.
+pub mod prelude {
+    #[cfg(feature = "controller")]
+    pub use crate::Operator;
+    #[cfg(feature = "reconciler")]
+    pub use crate::{
+        Context, Handle, Hooks, Reconciler, Step, roll_on_config, roll_on_secret, step,
+    };
+    pub use crate::{Kind, Object, Plan, Readiness};
+}

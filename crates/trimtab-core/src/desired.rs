@@ -238,7 +238,7 @@ impl Desired {
             .collect();
         let changed = names.into_iter().filter(|field| {
             !can_change(field)
-                && !proof::has_spec_field(field, &wanted[field], &live.value()["spec"][field])
+                && !proof::has_field(("spec", field), &wanted[field], &live.value()["spec"][field])
         });
         let narrowed: Vec<_> = changed.map(|field| format!("spec.{field}")).collect();
         if narrowed.is_empty() { fields } else { narrowed }

@@ -114,6 +114,11 @@ pub fn foreign_fields(live: &Object, manager: &str, path: &str) -> Vec<(String, 
     found
 }
 
+/// Whether any manager has set the field at a path such as `spec.ports[0].nodePort`.
+pub(crate) fn is_held(live: &Object, path: &str) -> bool {
+    entries(live).iter().any(|entry| descend(entry, live, path).is_some())
+}
+
 fn descend<'a>(entry: &'a Value, live: &Object, path: &str) -> Option<&'a Value> {
     let (mut fields, mut value) = (&entry["fieldsV1"], live.value());
     for part in path.split(['.', '[']) {

@@ -58,7 +58,8 @@ impl ObjectKey {
         self.group_kind() == ("", "Secret")
     }
 
-    pub(crate) fn is_built_in(&self) -> bool {
+    /// Whether Kubernetes itself serves this kind, as opposed to a custom resource.
+    pub fn is_built_in(&self) -> bool {
         BUILT_IN_GROUPS.contains(&self.group.as_str())
     }
 }

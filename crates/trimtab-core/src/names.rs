@@ -18,6 +18,8 @@ pub const PRUNE: &str = "trimtab.dev/prune";
 pub const PAUSED: &str = "trimtab.dev/paused";
 /// Label on the members of an ApplySet: the set's id.
 pub const SET_MEMBER: &str = "applyset.kubernetes.io/part-of";
+/// Annotation on the members of a set: its `NAMESPACE/NAME`, for people to read.
+pub const SET: &str = "trimtab.dev/set";
 /// Label on the inventory of an ApplySet: the set's id.
 pub const SET_ID: &str = "applyset.kubernetes.io/id";
 /// The annotation that client-side `kubectl apply` leaves behind.

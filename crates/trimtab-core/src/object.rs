@@ -174,6 +174,15 @@ impl Object {
         self
     }
 
+    /// The object with a Secret's values hidden, in a form that no server accepts.
+    #[must_use]
+    pub fn redacted(mut self) -> Self {
+        if self.key().is_secret() {
+            crate::redact::secret(self.value_mut(), &mut Value::Null);
+        }
+        self
+    }
+
     pub(crate) fn metadata(&self) -> &Value {
         &self.value()["metadata"]
     }

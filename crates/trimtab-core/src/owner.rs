@@ -153,7 +153,8 @@ impl Owner {
             return Claim::Other("a set, as its inventory".into());
         }
         if let Some(id) = live.label(names::SET_MEMBER).filter(|id| !is_us(id)) {
-            return Claim::Other(format!("the set {}", printable(id)));
+            let name = live.annotation(names::SET).unwrap_or(id);
+            return Claim::Other(format!("the set {}", printable(name)));
         }
         match live.label(names::OWNER) {
             // Two reconcilers of one parent: the mark is right, but another manager applied it.

@@ -35,9 +35,9 @@ fn secret_is_exact(fields: &Value, desired: &Object, live: &Object) -> bool {
     })
 }
 
-/// Whether `live` has the value that is desired for a field of `spec`, by the tolerant rules.
-pub(crate) fn has_spec_field(field: &str, desired: &Value, live: &Value) -> bool {
-    contains(desired, live, Place::ROOT.enter("spec").enter(field), true)
+/// Whether `live` has the value that is desired for a field of some map, by the tolerant rules.
+pub(crate) fn has_field((map, field): (&str, &str), desired: &Value, live: &Value) -> bool {
+    contains(desired, live, Place::ROOT.enter(map).enter(field), true)
 }
 
 /// The last two field names on the way to a value.

@@ -31,7 +31,10 @@ pub(crate) fn secret(before: &mut Value, after: &mut Value) {
         // Other tools keep copies of the whole object in annotations of their own.
         for (name, value) in entries(side, "/metadata/annotations") {
             let is_copy = |text: &str| values.iter().any(|secret| text.contains(secret));
-            if !name.starts_with("trimtab.dev/") && value.as_str().is_some_and(is_copy) {
+            let is_ours = name.starts_with("trimtab.dev/");
+            if name == crate::names::LAST_APPLIED
+                || (!is_ours && value.as_str().is_some_and(is_copy))
+            {
                 *value = "(hidden)".into();
             }
         }

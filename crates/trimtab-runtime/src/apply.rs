@@ -34,6 +34,8 @@ pub(crate) enum Expect<'a> {
     Anything,
     Nothing,
     This(&'a Object),
+    /// This object, unchanged since it was read.
+    Exactly(&'a Object),
 }
 
 fn params(manager: &str, dry_run: bool) -> PatchParams {
@@ -70,9 +72,9 @@ impl Kubernetes {
                 body["metadata"]["resourceVersion"] = "1".into();
                 "create"
             }
-            Expect::This(live) => {
+            Expect::This(live) | Expect::Exactly(live) => {
                 body["metadata"]["uid"] = live.uid().into();
-                if desired.is_pinned() && !dry_run {
+                if (desired.is_pinned() || matches!(expect, Expect::Exactly(_))) && !dry_run {
                     body["metadata"]["resourceVersion"] = live.resource_version().into();
                 }
                 "update"
@@ -81,7 +83,7 @@ impl Kubernetes {
         let params = params(desired.manager(), dry_run).force().validation_strict();
         let request =
             served.request(key.namespace.as_deref()).patch(&key.name, &params, &Patch::Apply(body));
-        match (self.send(Purpose::Object(verb, key), request).await, expect) {
+        match (self.send(Purpose::Object(verb, key), request.map(fit_for_yaml)).await, expect) {
             (Ok(stored), _) => Ok(Object::new(stored)?),
             (Err(Error::Immutable { key, fields }), Expect::This(live)) => {
                 Err(Error::Immutable { key, fields: desired.narrow(live, fields) })
@@ -171,6 +173,7 @@ impl Kubernetes {
             // The status of a custom resource ignores the uid, so only this keeps off a namesake.
             body["metadata"]["resourceVersion"] = current.resource_version().into();
             let request = url.patch_subresource("status", &key.name, &params, &Patch::Apply(&body));
+            let request = request.map(fit_for_yaml);
             let stale = match self.send_update(live, "write the status of", request).await {
                 Err(stale @ Error::Stale(_)) if attempts.next().is_some() => stale,
                 stored => return stored,
@@ -192,6 +195,23 @@ impl Kubernetes {
             stored => Ok(Object::new(stored?)?),
         }
     }
+}
+
+/// The server reads the JSON of an apply as YAML, which refuses some raw characters and takes
+/// others for line breaks.
+fn fit_for_yaml(request: http::Request<Vec<u8>>) -> http::Request<Vec<u8>> {
+    request.map(|json| {
+        let mut escaped = String::with_capacity(json.len());
+        for character in String::from_utf8_lossy(&json).chars() {
+            match u32::from(character) {
+                code @ (0x7f..=0x9f | 0x2028 | 0x2029 | 0xfeff | 0xfffe | 0xffff) => {
+                    escaped += &format!("\\u{code:04x}");
+                }
+                _ => escaped.push(character),
+            }
+        }
+        escaped.into_bytes()
+    })
 }
 
 /// An apply is validated after it is merged, so the fault may lie in a field that we never sent.

@@ -104,6 +104,20 @@ pub enum Error {
     #[error("cannot {0}: it changed meanwhile; try again")]
     Stale(String),
 
+    /// Another run has changed the set while this one was under way.
+    #[error("another run is changing the {0}; wait for it to end, then run again")]
+    Overlap(String),
+
+    /// An object that was waited for will not become ready without a change.
+    #[error("{key} {state}")]
+    #[non_exhaustive]
+    Failed {
+        /// The object.
+        key: Box<ObjectKey>,
+        /// The word "failed", and why.
+        state: String,
+    },
+
     /// A wait ran out; the text says for what.
     #[error("timed out waiting for {0}")]
     Timeout(String),

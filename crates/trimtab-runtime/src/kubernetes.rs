@@ -1,6 +1,11 @@
-use std::{error::Error as _, fmt, sync::Arc, time::Duration};
+use std::{error::Error as _, fmt, path::Path, sync::Arc, time::Duration};
 
-use kube::{Client, Config, client::Body, core::Status};
+use kube::{
+    Client, Config,
+    client::Body,
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
+    core::Status,
+};
 use serde::de::DeserializeOwned;
 use trimtab_core::printable;
 
@@ -48,7 +53,37 @@ impl Kubernetes {
     /// If there is neither.
     pub async fn infer() -> Result<Self> {
         let config = Config::infer().await;
-        Self::from_config(config.map_err(|error| Error::Unconfigured(config_problem(&error)))?)
+        Self::from_config(
+            config.map_err(|error| {
+                Error::Unconfigured(first_line(error.source().unwrap_or(&error)))
+            })?,
+        )
+    }
+
+    /// Uses this kubeconfig file in place of the usual ones, and this context in place of the
+    /// current one. With neither it is [`infer`](Self::infer).
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read, or lacks the context.
+    pub async fn from_kubeconfig(file: Option<&Path>, context: Option<&str>) -> Result<Self> {
+        if file.is_none() && context.is_none() {
+            return Self::infer().await;
+        }
+        let options =
+            KubeConfigOptions { context: context.map(str::to_owned), ..Default::default() };
+        let config = match file.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+            Ok(kubeconfig) => Config::from_custom_kubeconfig(kubeconfig, &options).await,
+            Err(error) => Err(error),
+        };
+        Self::from_config(config.map_err(|error| {
+            Error::Usage(match error {
+                KubeconfigError::LoadContext(name) => format!(
+                    "the kubeconfig has no context {name:?}; `kubectl config get-contexts` lists them"
+                ),
+                error => format!("cannot use the kubeconfig: {}", first_line(&error)),
+            })
+        })?)
     }
 
     /// Uses this configuration.
@@ -80,6 +115,10 @@ impl Kubernetes {
         &self.client
     }
 
+    pub(crate) fn warn(&self, warning: &str) {
+        (self.warn)(warning);
+    }
+
     /// Sends one request. kube's typed calls would log an undecodable body, Secret or not, and
     /// drop the warnings and `Retry-After`.
     pub(crate) async fn send<T: DeserializeOwned>(
@@ -105,7 +144,7 @@ impl Kubernetes {
                 .map_or(&*text, |(_, text)| text.strip_suffix('"').unwrap_or(text));
             let text =
                 if purpose.is_secret() { "the server sent a warning, withheld here" } else { text };
-            (self.warn)(&format!(
+            self.warn(&format!(
                 "{}: {}",
                 purpose.describe(),
                 printable(&text.replace("\\\"", "\""))
@@ -154,9 +193,8 @@ fn innermost(error: &dyn std::error::Error) -> String {
 }
 
 /// The first line only: a YAML error goes on to quote the file, tokens included.
-fn config_problem(error: &kube::config::InferConfigError) -> String {
-    let problem = error.source().map_or_else(|| error.to_string(), ToString::to_string);
-    problem.lines().next().unwrap_or_default().to_owned()
+fn first_line(error: &dyn std::error::Error) -> String {
+    error.to_string().lines().next().unwrap_or_default().to_owned()
 }
 
 impl fmt::Debug for Kubernetes {

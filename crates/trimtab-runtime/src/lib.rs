@@ -1,5 +1,5 @@
-//! Talks to a Kubernetes cluster: one object at a time through [`Runtime`], or a whole set of
-//! them through [`Convergence`].
+//! Talks to a Kubernetes cluster: one object at a time through [`Runtime`], a named [`Set`] of
+//! them, or any owner's objects through [`Convergence`].
 
 mod apply;
 mod cache;
@@ -7,15 +7,20 @@ mod converge;
 mod delete;
 mod discovery;
 mod error;
+mod finalizers;
 mod follow;
 mod kind;
 mod kubernetes;
+mod manifests;
 mod read;
 mod ready;
 mod refusal;
+mod resolve;
 mod runtime;
 mod selector;
+mod set;
 mod takeover;
+mod watch;
 
 pub use apply::ApplyOptions;
 pub use cache::{Cache, Cached, Event, Listening, Query, Scope, Store, Subscription, Writer};
@@ -25,5 +30,8 @@ pub use discovery::Served;
 pub use error::{Error, Result};
 pub use kind::Kind;
 pub use kubernetes::Kubernetes;
-pub use runtime::Runtime;
+pub use manifests::Manifests;
+pub use runtime::{ImportOptions, Runtime};
 pub use selector::parse_selector;
+pub use set::{Progress, Set};
+pub use watch::{Relation, Row, Sighting, Tree, Watch};

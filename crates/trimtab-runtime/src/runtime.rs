@@ -1,7 +1,21 @@
 use async_trait::async_trait;
 use trimtab_core::Object;
 
-use crate::{ApplyOptions, DeleteOptions, Kind, Kubernetes, Result};
+use crate::{ApplyOptions, DeleteOptions, Kind, Kubernetes, Relation, Result, Watch};
+
+/// How [`Runtime::import`] imports.
+#[derive(Clone, Debug, Default)]
+pub struct ImportOptions {
+    show_secrets: bool,
+}
+
+impl ImportOptions {
+    /// Whether a Secret keeps its values. Without them its manifest cannot be applied.
+    #[must_use]
+    pub fn show_secrets(self, show_secrets: bool) -> Self {
+        Self { show_secrets }
+    }
+}
 
 /// What can be done to one object of any kind. [`Object::from_typed`] and [`Object::parse`]
 /// convert from and to Rust types.
@@ -27,6 +41,64 @@ pub trait Runtime: Send + Sync {
         name: &str,
     ) -> Result<Option<Object>>;
 
+    /// As [`read`](Self::read), without `managedFields`, the uid, versions and timestamps.
+    async fn read_without_bookkeeping(
+        &self,
+        kind: &Kind,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Result<Option<Object>> {
+        Ok(self.read(kind, namespace, name).await?.map(Object::without_bookkeeping))
+    }
+
+    /// The object as a manifest: see [`trimtab_core::import`]. It writes nothing.
+    async fn import(
+        &self,
+        kind: &Kind,
+        namespace: Option<&str>,
+        name: &str,
+        options: &ImportOptions,
+    ) -> Result<Option<Object>> {
+        let manifest = self.read(kind, namespace, name).await?.as_ref().map(trimtab_core::import);
+        Ok(manifest.map(|it| if options.show_secrets { it } else { it.redacted() }))
+    }
+
+    /// Watches the object, which need not exist yet, and what its built-in relations lead to.
+    ///
+    /// | From | To |
+    /// |---|---|
+    /// | Deployment | its ReplicaSets, and their Pods |
+    /// | StatefulSet, DaemonSet | its ControllerRevisions and Pods |
+    /// | CronJob | its Jobs, and their Pods |
+    /// | Service | its EndpointSlices |
+    /// | Namespace | its default ServiceAccount |
+    ///
+    /// ```no_run
+    /// # use futures::TryStreamExt;
+    /// # use trimtab_runtime::{Kind, Kubernetes, Runtime, Sighting};
+    /// # async fn run(cluster: Kubernetes) -> trimtab_runtime::Result<()> {
+    /// let mut watch = cluster.watch(&Kind::new("apps/v1", "Deployment"), None, "web").await?;
+    /// while let Some(sighting) = watch.try_next().await? {
+    ///     if let Sighting::Gone(key) = sighting {
+    ///         println!("{key} is gone");
+    ///     }
+    /// }
+    /// # Ok(()) }
+    /// ```
+    async fn watch(&self, kind: &Kind, namespace: Option<&str>, name: &str) -> Result<Watch>;
+
+    /// Watches the objects that stand in `relation` to `object` as it is given.
+    ///
+    /// ```no_run
+    /// # use std::time::Duration;
+    /// # use trimtab_runtime::{Kind, Kubernetes, Relation, Runtime};
+    /// # fn run(cluster: Kubernetes, job: trimtab_core::Object) {
+    /// let pods = Relation::owned(Kind::new("v1", "Pod")).expect(3, Duration::from_secs(60));
+    /// let watch = cluster.watch_related(&job, pods);
+    /// # }
+    /// ```
+    fn watch_related(&self, object: &Object, relation: Relation) -> Watch;
+
     /// Deletes the object. One that is missing already is no error.
     async fn delete(
         &self,
@@ -51,6 +123,17 @@ impl Runtime for Kubernetes {
     ) -> Result<Option<Object>> {
         let Some(served) = self.discover(kind).await? else { return Ok(None) };
         self.get(&served, &self.key(&served, namespace, name)).await
+    }
+
+    async fn watch(&self, kind: &Kind, namespace: Option<&str>, name: &str) -> Result<Watch> {
+        let namespaced =
+            self.discover(kind).await?.map_or(!kind.is_cluster_scoped(), |it| it.namespaced);
+        let namespace = namespace.unwrap_or(self.client().default_namespace());
+        Ok(self.watch_named(vec![(kind.clone(), kind.key(namespaced.then_some(namespace), name))]))
+    }
+
+    fn watch_related(&self, object: &Object, relation: Relation) -> Watch {
+        self.watch_relation(object, relation)
     }
 
     async fn delete(

@@ -110,6 +110,13 @@ impl Cached {
         matches!((self.packed.version, other.packed.version), (Some(this), Some(other)) if this <= other)
     }
 
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        match self.packed.version {
+            Some(version) => other.packed.version == Some(version) && self.uid() == other.uid(),
+            None => self.packed.json == other.packed.json,
+        }
+    }
+
     pub(crate) fn is_older_than(&self, other: &Self) -> bool {
         self.is_covered_by(other) && !other.is_covered_by(self)
     }

@@ -3,6 +3,7 @@
 mod cached;
 mod index;
 mod inputs;
+mod part;
 mod store;
 mod sync;
 

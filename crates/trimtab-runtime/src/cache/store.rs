@@ -15,6 +15,7 @@ use trimtab_core::{Object, ObjectKey, Owner};
 use super::{
     Cached, Event, Name, Scope, Writer,
     index::{Answer, Index},
+    part::{Part, Routes, Seat},
     selects,
     sync::SyncState,
 };
@@ -23,7 +24,7 @@ use crate::{
     follow::{Target, Update},
 };
 
-type Listener = dyn Fn(&Event) + Send + Sync;
+pub(super) type Listener = dyn Fn(&Event) + Send + Sync;
 
 /// The objects of one kind that match a selector: from a watch, or from a single list.
 ///
@@ -34,6 +35,7 @@ type Listener = dyn Fn(&Event) + Send + Sync;
 #[derive(Clone)]
 pub struct Store {
     shared: Arc<Shared>,
+    part: Option<Part>,
     _watch: Option<Arc<AbortOnDropHandle<()>>>,
 }
 
@@ -43,6 +45,7 @@ struct Shared {
     index: Mutex<Index>,
     sync: SyncState,
     listeners: Mutex<Vec<Weak<Listener>>>,
+    routes: Mutex<Routes>,
     suspicion: Notify,
 }
 
@@ -50,6 +53,7 @@ struct Shared {
 #[must_use = "the listener is removed when this is dropped"]
 pub struct Listening {
     _listener: Arc<Listener>,
+    _seat: Option<Seat>,
 }
 
 impl Store {
@@ -66,7 +70,7 @@ impl Store {
         let watch = tokio::spawn(async move {
             tokio::join!(task.follow(&cluster, target), task.check_suspects(&cluster));
         });
-        Self { shared, _watch: Some(Arc::new(AbortOnDropHandle::new(watch))) }
+        Self { shared, part: None, _watch: Some(Arc::new(AbortOnDropHandle::new(watch))) }
     }
 
     /// Lists once. Afterwards the store learns only from the requests made through it.
@@ -88,7 +92,23 @@ impl Store {
         shared.change(|index| {
             lists.iter().flatten().for_each(|it| index.observe(Cached::new(kind, it)))
         });
-        Ok(Self { shared, _watch: None })
+        Ok(Self { shared, part: None, _watch: None })
+    }
+
+    /// The objects for which `sort` returns `name`, as an index into this store. An object that
+    /// moves between parts goes from one and appears in the other.
+    ///
+    /// Parts with one `division` share their index, and the `sort` of the first.
+    #[must_use]
+    pub fn part(
+        &self,
+        division: &str,
+        name: &str,
+        sort: impl Fn(&Object) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        let index = self.shared.index.lock();
+        let part = self.shared.routes.lock().part(&index, division, name, Box::new(sort));
+        Self { part: Some(part), ..self.clone() }
     }
 
     /// The kind.
@@ -113,12 +133,18 @@ impl Store {
 
     /// One object.
     pub fn get(&self, key: &ObjectKey) -> Option<Cached> {
-        self.shared.index.lock().get(&Name::of(key)).cloned()
+        match &self.part {
+            Some(part) => part.get(&Name::of(key)),
+            None => self.shared.index.lock().get(&Name::of(key)).cloned(),
+        }
     }
 
     /// Every object, in no order.
     pub fn all(&self) -> Vec<Cached> {
-        self.shared.index.lock().all().cloned().collect()
+        match &self.part {
+            Some(part) => part.all(),
+            None => self.shared.index.lock().all().cloned().collect(),
+        }
     }
 
     /// The objects that carry `owner`'s label, which does not prove them its own.
@@ -130,10 +156,26 @@ impl Store {
     /// Calls `listener` for each later change. It must be quick and must not block.
     pub fn listen(&self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Listening {
         let listener: Arc<Listener> = Arc::new(listener);
+        if let Some(part) = &self.part {
+            return Listening { _seat: Some(part.listen(&listener)), _listener: listener };
+        }
         let mut listeners = self.shared.listeners.lock();
         listeners.retain(|listener| listener.strong_count() > 0);
         listeners.push(Arc::downgrade(&listener));
-        Listening { _listener: listener }
+        Listening { _listener: listener, _seat: None }
+    }
+
+    /// As [`listen`](Self::listen). Where `parents` is a [`part`](Self::part), it is spared the
+    /// changes of objects whose parent is in another.
+    pub fn listen_for(
+        &self,
+        parents: &Self,
+        listener: impl Fn(&Event) + Send + Sync + 'static,
+    ) -> Listening {
+        let Some(part) = &parents.part else { return self.listen(listener) };
+        let listener: Arc<Listener> = Arc::new(listener);
+        let seat = self.shared.routes.lock().follow(part, &listener);
+        Listening { _listener: listener, _seat: Some(seat) }
     }
 
     /// Makes a request that answers with the object at `key`, or with its absence, and takes
@@ -183,8 +225,8 @@ impl Drop for InFlight<'_> {
 impl Shared {
     fn new(kind: &Kind, selector: &Selector, sync: SyncState) -> Arc<Self> {
         let (kind, selector) = (kind.clone(), selector.clone());
-        let (index, listeners, suspicion) = Default::default();
-        Arc::new(Self { kind, selector, index, sync, listeners, suspicion })
+        let (index, listeners, routes, suspicion) = Default::default();
+        Arc::new(Self { kind, selector, index, sync, listeners, routes, suspicion })
     }
 
     fn change(&self, change: impl FnOnce(&mut Index)) {
@@ -194,7 +236,9 @@ impl Shared {
             self.suspicion.notify_one();
         }
         let events = std::mem::take(&mut index.events);
+        let deliveries = self.routes.lock().route(&index, &events);
         drop(index);
+        deliveries.iter().for_each(|(listener, event)| listener(event));
         if !events.is_empty() {
             let listeners: Vec<_> =
                 self.listeners.lock().iter().filter_map(Weak::upgrade).collect();

@@ -24,6 +24,12 @@ impl Convergence {
             let given = object.key().namespace.clone().or_else(|| self.policy.namespace.clone());
             match (kinds[&Kind::from(&*object)].namespaced, given) {
                 (false, _) => object.set_namespace(None),
+                (true, Some(namespace)) if !trimtab_core::names::is_domain(&namespace) => {
+                    return Err(Error::Usage(format!(
+                        "{}: {namespace:?} cannot name a namespace; use lower-case letters, digits and '-'",
+                        object.key()
+                    )));
+                }
                 (true, Some(namespace)) => object.set_namespace(Some(&namespace)),
                 (true, None) => {
                     return Err(Error::Usage(format!(

@@ -47,7 +47,9 @@ impl Convergence {
     pub async fn prune(&self, plan: Plan) -> Applied {
         let (mut done, mut ranks) = (Plan::default(), BTreeMap::<_, Vec<_>>::new());
         for change in plan.into_iter().filter(|change| change.action() == Action::Delete) {
-            ranks.entry(rank(change.key())).or_default().push(change);
+            // A custom resource goes before the workload that may have to remove its finalizer.
+            let turn = (rank(change.key()), !change.key().is_built_in());
+            ranks.entry(turn).or_default().push(change);
         }
         for changes in ranks.into_values().rev() {
             let deletes = changes.into_iter().map(|mut change| async move {
@@ -99,7 +101,15 @@ impl Convergence {
         let mut options = DeleteOptions::default().uid(live.uid().unwrap_or_default());
         options.resource_version = live.resource_version().map(str::to_owned);
         options.wait = self.policy.patience;
-        let delete = self.cluster.remove(served, live.key(), &options);
+        let delete = async {
+            match options.wait {
+                // It was deleted before, by a run that did not see it go.
+                Some(patience) if live.is_terminating() => {
+                    self.cluster.await_gone(live, patience).await.map(|()| None)
+                }
+                _ => self.cluster.remove(served, live.key(), &options).await,
+            }
+        };
         self.store(live)?.record_delete(live, self.writer, delete).await
     }
 }

@@ -129,3 +129,13 @@ async fn a_delete_spares_an_object_that_was_protected_after_the_plan() -> Result
     assert_eq!(yard.tap.count(Verb::Delete), 1);
     Ok(())
 }
+
+#[tokio::test]
+async fn text_survives_although_an_apply_is_read_as_yaml() -> Result<()> {
+    let yard = Yard::new().await?;
+    let text = "\0 \u{7f} \u{85} \u{9b} \u{2028} \u{2029} \u{feff} \u{ffff} \u{1f980} \\ / \t";
+    let knobs = [config_map("knobs", json!({"text": text}))];
+    yard.apply(&knobs).await?;
+    assert_eq!(yard.live(&knobs[0]).await?.value()["data"]["text"], text);
+    Ok(())
+}

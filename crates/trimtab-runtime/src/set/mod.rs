@@ -1,0 +1,217 @@
+//! Named sets of objects, remembered in the cluster so that pruning is safe across runs.
+
+mod ledger;
+mod run;
+mod survey;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use kube::core::Expression;
+use trimtab_core::{Change, Claim, Inventory, Owner, Plan, names};
+
+use self::ledger::Ledger;
+use crate::{
+    Applied, Depth, Error, Kubernetes, Manifests, Result, Scope, Tree, Watch, follow::Target,
+};
+
+/// The field manager of every set's members and inventory. It is stored in clusters.
+const MANAGER: &str = "trimtab-set";
+
+/// How far a run of a [`Set`] has come.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Progress<'a> {
+    /// This is what it is about to do.
+    Planned(&'a Plan),
+    /// This change is done.
+    Done(&'a Change),
+    /// It waits for these objects to become ready.
+    Waiting(&'a Tree),
+}
+
+type Report = dyn Fn(Progress<'_>) + Send + Sync;
+
+/// A named set of objects: an ApplySet, whose inventory is the ConfigMap `trimtab-set-NAME`.
+///
+/// # Guarantees
+///
+/// - The inventory lists an object's kind and namespace before it is made, and until it is gone.
+/// - Only what this set applied is pruned, and only after everything else has succeeded.
+/// - A Namespace or a definition is not pruned while that would destroy a member that stays, or
+///   the inventory of a set.
+/// - Where nothing changed, nothing is written.
+///
+/// # Caveats
+///
+/// There is no lock, so a run that was killed holds up no other. Runs that overlap notice each
+/// other before and after they prune, and fail with [`Error::Overlap`].
+///
+/// # Cancel safety
+///
+/// Some objects may be written or deleted already; the next run does the rest.
+///
+/// ```no_run
+/// # use trimtab_runtime::{Kubernetes, Manifests, Set};
+/// # async fn run() -> trimtab_runtime::Result<()> {
+/// let shop = Set::new(Kubernetes::infer().await?, Some("yard"), "shop")?.prune(true);
+/// let manifests = Manifests::read(["deploy"])?;
+/// print!("{}", shop.plan(&manifests).await?);
+/// shop.apply(&manifests).await.result?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Set {
+    cluster: Kubernetes,
+    namespace: String,
+    name: String,
+    prune: bool,
+    adopt: bool,
+    replace: bool,
+    wait: bool,
+    timeout: Duration,
+    report: Arc<Report>,
+}
+
+impl Set {
+    /// The set `name` in `namespace`, which holds its inventory and the members that name no other.
+    /// The default is the client's namespace.
+    ///
+    /// # Errors
+    ///
+    /// If either is not a legal name.
+    pub fn new(cluster: Kubernetes, namespace: Option<&str>, name: &str) -> Result<Self> {
+        let namespace = namespace.unwrap_or(cluster.client().default_namespace()).to_owned();
+        for (what, name) in [("namespace", namespace.as_str()), ("set", name)] {
+            if !names::is_domain(name) || name.len() > 63 {
+                return Err(Error::Usage(format!(
+                    "{name:?} cannot name a {what}; use at most 63 lower-case letters, digits and '-'"
+                )));
+            }
+        }
+        Ok(Self {
+            cluster,
+            namespace,
+            name: name.to_owned(),
+            prune: false,
+            adopt: false,
+            replace: false,
+            wait: false,
+            timeout: Duration::from_secs(300),
+            report: Arc::new(|_| {}),
+        })
+    }
+
+    /// Whether members that are no longer desired are deleted. Otherwise they stay members.
+    #[must_use]
+    pub fn prune(self, prune: bool) -> Self {
+        Self { prune, ..self }
+    }
+
+    /// Whether existing objects that belong to nobody are taken over.
+    #[must_use]
+    pub fn adopt(self, adopt: bool) -> Self {
+        Self { adopt, ..self }
+    }
+
+    /// Whether an object is deleted and created anew when an immutable field changes.
+    #[must_use]
+    pub fn replace(self, replace: bool) -> Self {
+        Self { replace, ..self }
+    }
+
+    /// Whether an apply waits for every object to be ready, and prunes only then.
+    #[must_use]
+    pub fn wait(self, wait: bool) -> Self {
+        Self { wait, ..self }
+    }
+
+    /// How long to wait for readiness, and for each deleted object to go. It is 5 minutes by default.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Calls `report` as an apply or a delete goes on.
+    #[must_use]
+    pub fn on_progress(self, report: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
+        Self { report: Arc::new(report), ..self }
+    }
+
+    /// What [`apply`](Self::apply) would do. It sends dry-runs, and stores nothing. A replacement
+    /// is shown whether or not it is allowed.
+    ///
+    /// # Errors
+    ///
+    /// If there are no objects, or one is malformed, rejected or someone else's.
+    pub async fn plan(&self, manifests: &Manifests) -> Result<Plan> {
+        Ok(self.survey(manifests, Depth::Preview).await?.plan)
+    }
+
+    /// Makes the set hold these objects. Conflicts, and updates that the server would refuse, are
+    /// found before anything is written.
+    pub async fn apply(&self, manifests: &Manifests) -> Applied {
+        let mut done = Plan::default();
+        let result = self.converge(manifests, &mut done).await;
+        Applied { done, result }
+    }
+
+    /// Deletes the members in reverse order, and then the inventory unless members were spared.
+    /// A set that does not exist is no error.
+    pub async fn delete(&self) -> Applied {
+        let mut done = Plan::default();
+        let result = self.dissolve(&mut done).await;
+        Applied { done, result }
+    }
+
+    /// Watches the members and their built-in relations, in the kinds and namespaces that the
+    /// inventory lists now.
+    ///
+    /// # Errors
+    ///
+    /// If the set does not exist.
+    pub async fn watch(&self) -> Result<Watch> {
+        let ledger = Ledger::open(self).await?;
+        if !ledger.is_stored() {
+            return Err(Error::Usage(format!(
+                "there is no {self}; check the name and the namespace"
+            )));
+        }
+        let (owner, scope) = (self.owner(), Scope::namespaces(ledger.listed.namespaces()));
+        let members = Expression::Equal(names::SET_MEMBER.into(), self.inventory().id());
+        let mut targets = Vec::new();
+        for (group, kind) in ledger.listed.kinds() {
+            let target = |kind| Target {
+                selector: members.clone().into(),
+                ..Target::all(kind, scope.clone())
+            };
+            targets.extend(self.cluster.any_version(group, kind).await?.map(target));
+        }
+        Ok(self.cluster.watch_where(targets, move |live| owner.claim(live) == Claim::Ours))
+    }
+
+    fn inventory(&self) -> Inventory {
+        Inventory::new(&self.namespace, &self.name)
+    }
+
+    fn owner(&self) -> Owner {
+        Owner::set(MANAGER, &self.inventory().id())
+    }
+
+    /// Whether this is about the Namespace that holds the inventory.
+    fn is_home(&self, change: &Change) -> bool {
+        change.key().group_kind() == ("", "Namespace") && change.key().name == self.namespace
+    }
+}
+
+/// Prints as `set NAMESPACE/NAME`.
+impl fmt::Display for Set {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "set {}/{}", self.namespace, self.name)
+    }
+}
+
+impl fmt::Debug for Set {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Set({}/{})", self.namespace, self.name)
+    }
+}

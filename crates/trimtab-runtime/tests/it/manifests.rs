@@ -1,0 +1,49 @@
+use std::{fs, os::unix::fs::symlink, path::Path};
+
+use anyhow::Result;
+use trimtab_runtime::Manifests;
+
+fn write(folder: &Path, path: &str, name: &str) -> Result<()> {
+    let path = folder.join(path);
+    fs::create_dir_all(path.parent().expect("it is in the folder"))?;
+    Ok(fs::write(
+        path,
+        format!("# A note\napiVersion: v1\nkind: Secret\nmetadata: {{name: {name}}}\n"),
+    )?)
+}
+
+#[test]
+fn a_folder_gives_each_of_its_manifests_once_and_in_order() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let root = folder.path();
+    for (path, name) in
+        [("b.YML", "b"), ("a/deep/a.yaml", "a"), ("notes.txt", "x"), (".git/x.yaml", "x")]
+    {
+        write(root, path, name)?;
+    }
+    symlink(root, root.join("a/loop"))?;
+    let read = Manifests::read([root, &root.join("b.YML")])?;
+    assert_eq!(Vec::from_iter(read.objects().iter().map(|it| &it.key().name)), ["a", "b"]);
+    Ok(())
+}
+
+#[test]
+fn what_cannot_be_read_in_full_is_an_error_that_says_where() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let root = folder.path();
+    write(root, "twice/a.yaml", "a")?;
+    write(root, "twice/b.yaml", "a")?;
+    write(root, "empty/notes.txt", "a")?;
+    write(root, "dangling/a.yaml", "a")?;
+    symlink("nowhere", root.join("dangling/more"))?;
+    for (path, expected) in [
+        ("twice", "/twice/b.yaml:2: Secret a is a duplicate of the one at /twice/a.yaml:2"),
+        ("empty", "nothing to apply: there is no object in /empty"),
+        ("dangling", "cannot read /dangling/more"),
+        ("missing", "cannot read /missing"),
+    ] {
+        let error = Manifests::read([root.join(path)]).unwrap_err().to_string();
+        assert!(error.replace(&*root.to_string_lossy(), "").starts_with(expected), "{error}");
+    }
+    Ok(())
+}

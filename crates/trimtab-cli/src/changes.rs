@@ -1,0 +1,43 @@
+//! A plan, or what became of one, for people and for programs.
+
+use anstyle::AnsiColor;
+use serde_json::{Value, json};
+use trimtab::core::{Action, Change, Plan};
+
+use crate::output::paint;
+
+pub(crate) fn line(change: &Change) -> String {
+    let colour = match change.action() {
+        Action::Create => AnsiColor::Green,
+        Action::Update => AnsiColor::Yellow,
+        Action::Replace | Action::Delete => AnsiColor::Red,
+        Action::Unchanged => AnsiColor::Cyan,
+    };
+    let note = change.note().map(|note| format!(" ({note})")).unwrap_or_default();
+    format!("{} {}{note}\n", paint(colour, change.action()), change.key())
+}
+
+/// The members that stay although they are not desired, and the count of each action.
+pub(crate) fn ending(heading: &str, plan: &Plan) -> String {
+    let spared = plan.with(Action::Unchanged).filter(|change| change.desired().is_none());
+    format!("{}{heading}: {}\n", spared.map(line).collect::<String>(), plan.tally())
+}
+
+pub(crate) fn to_json(plan: &Plan) -> Value {
+    let mut changes: Vec<_> = plan.changes().iter().collect();
+    changes.sort_by_key(|change| change.key());
+    let entry = |change: &Change| {
+        let key = change.key();
+        json!({
+            "action": change.action().as_str(),
+            "group": key.group,
+            "kind": key.kind,
+            "namespace": key.namespace,
+            "name": key.name,
+            "desired": change.desired().is_some(),
+            "note": change.note(),
+            "diff": change.diff(),
+        })
+    };
+    json!({"changes": changes.into_iter().map(entry).collect::<Value>()})
+}

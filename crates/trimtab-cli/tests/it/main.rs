@@ -1,0 +1,6 @@
+//! The binary, run as its users run it.
+
+mod commands;
+mod corpus;
+mod input;
+mod shell;

@@ -16,6 +16,7 @@ Usage: cargo xtask <task>
 Tasks:
   test [args]        Install a control plane if need be, and run every test; args go to `cargo test`
   ci                 Check format, lints, docs and layers, and then run every test
+  demo [name]        Run an operator on a private control plane; --keep leaves it running
   cluster [version]  Run a control plane to play with, such as `cluster 1.33`";
 
 fn main() -> Result<()> {
@@ -29,6 +30,13 @@ fn main() -> Result<()> {
         }
         ["test", args @ ..] => test::run(args),
         ["ci"] => ci::run(),
+        ["demo", name, args @ ..] if !name.starts_with('-') => {
+            cargo::run(cargo::example(&format!("demo-{name}")).args(args))
+        }
+        ["demo", args @ ..] => {
+            cargo::run(&mut cargo::command(&["build", "--all-features", "--example", "webapp"]))?;
+            cargo::run(cargo::example("demo").args(args))
+        }
         ["cluster", version @ ..] if version.len() <= 1 => {
             cargo::run(cargo::example("cluster").args(version))
         }

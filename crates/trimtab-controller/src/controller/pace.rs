@@ -63,8 +63,7 @@ impl Pace {
     /// How long to ignore events, so that a fight over a child goes through the usual backoff.
     fn damp<'a>(&mut self, changes: impl Iterator<Item = &'a Change>) -> Duration {
         let stamp = |change: &Change| Some((change.key().clone(), change.stamp()?.to_owned()));
-        let written: Vec<_> =
-            changes.filter_map(stamp).collect();
+        let written: Vec<_> = changes.filter_map(stamp).collect();
         self.written.take_if(|(_, until)| *until < Instant::now());
         if written.is_empty() {
             return Duration::ZERO;

@@ -1,0 +1,27 @@
+//! Operators built from the facade, on a real API server.
+#![allow(clippy::unwrap_used, reason = "a helper that fails is a test that fails")]
+
+#[path = "../../examples/webapp/app.rs"]
+mod app;
+#[path = "../../examples/database/objects.rs"]
+mod objects;
+#[path = "../../examples/database/steps.rs"]
+mod steps;
+
+mod corpus;
+mod database;
+mod embedded;
+mod faults;
+mod gates;
+mod hooks;
+mod inputs;
+mod leadership;
+mod operating;
+mod ownership;
+mod preview;
+mod program;
+mod secrets;
+mod status;
+mod teardown;
+mod webapp;
+mod world;

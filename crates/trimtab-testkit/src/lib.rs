@@ -39,7 +39,7 @@ mod sweep;
 mod tap;
 mod wait;
 
-pub use cluster::{AuditEntry, Cluster, ClusterBuilder, Identity};
+pub use cluster::{AuditEntry, Cluster, ClusterBuilder, Daemon, Identity};
 pub use error::{Error, Result};
 pub use node::Node;
 pub use seed::Seed;

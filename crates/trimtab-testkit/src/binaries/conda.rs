@@ -9,6 +9,11 @@ use std::{
 use super::{Version, run, which};
 
 pub(super) fn install(path: &[PathBuf], version: Version, prefix: &Path) -> io::Result<()> {
+    let [server, client] = ["server", "client"].map(|part| format!("kubernetes-{part}={version}"));
+    create(path, &["etcd", &server, &client], prefix)
+}
+
+pub(super) fn create(path: &[PathBuf], packages: &[&str], prefix: &Path) -> io::Result<()> {
     let installer = ["micromamba", "mamba", "conda"]
         .into_iter()
         .find_map(|name| which(path, name).ok())
@@ -16,8 +21,6 @@ pub(super) fn install(path: &[PathBuf], version: Version, prefix: &Path) -> io::
     run(Command::new(installer)
         .args(["create", "--yes", "--quiet", "--override-channels", "-c", "conda-forge", "-p"])
         .arg(prefix)
-        .arg("etcd")
-        .arg(format!("kubernetes-server={version}"))
-        .arg(format!("kubernetes-client={version}")))?;
+        .args(packages))?;
     Ok(())
 }

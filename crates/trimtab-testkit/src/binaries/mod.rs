@@ -97,6 +97,27 @@ impl Sources {
         Err(Error::NoBinaries { version: version.to_string(), tried })
     }
 
+    /// A program whose conda-forge package has its name. Blocks while it is installed.
+    pub(crate) fn locate_program(&self, name: &str) -> io::Result<PathBuf> {
+        if let Ok(program) = which(&self.path, name) {
+            return Ok(program);
+        }
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+            return Err(io::Error::other("that is not the name of a package"));
+        }
+        let prefix = std::path::absolute(self.cache.join(format!("program-{name}")))?;
+        fs::create_dir_all(&self.cache)?;
+        let lock = File::create(prefix.with_extension("lock"))?;
+        lock.lock()?;
+        if !prefix.join(COMPLETE).exists() {
+            eprintln!("installing {name} in {}", prefix.display());
+            remove(&prefix)?;
+            conda::create(&self.path, &[name], &prefix)?;
+            File::create(prefix.join(COMPLETE))?;
+        }
+        which(&[prefix.join("bin")], name)
+    }
+
     fn cached_or_installed(
         &self,
         version: Version,

@@ -5,6 +5,7 @@ mod builder;
 mod control_plane;
 mod crd;
 mod credentials;
+mod daemon;
 mod flags;
 mod identity;
 mod process;
@@ -22,7 +23,7 @@ use tokio::sync::{Mutex, OnceCell};
 
 use self::control_plane::ControlPlane;
 pub(crate) use self::credentials::Credentials;
-pub use self::{audit::AuditEntry, builder::ClusterBuilder, identity::Identity};
+pub use self::{audit::AuditEntry, builder::ClusterBuilder, daemon::Daemon, identity::Identity};
 use crate::{
     Node, Result, Tap,
     background::Background,

@@ -1,0 +1,72 @@
+use std::path::{Path, PathBuf};
+
+use super::process::{Server, Workdir};
+use crate::{Result, binaries::Sources, error::Action};
+
+/// A server that the operator under test talks to, such as a proxy or a database.
+///
+/// It runs in a temporary directory with an empty environment. Like a control plane, it and its
+/// files go when this is dropped or the test process ends, even by `SIGKILL`.
+///
+/// ```no_run
+/// # async fn test() -> trimtab_testkit::Result<()> {
+/// let mut caddy = trimtab_testkit::Daemon::install("caddy").await?;
+/// caddy.write("caddy.json", r#"{"admin": {"listen": "127.0.0.1:20190"}}"#)?;
+/// caddy.start(&["run", "--config", "caddy.json"])?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug)]
+pub struct Daemon {
+    name: &'static str,
+    program: PathBuf,
+    // Dropped before its directory.
+    server: Option<Server>,
+    dir: Workdir,
+}
+
+impl Daemon {
+    /// Finds the program on `PATH` or in the cache, or installs conda-forge's package of that name.
+    ///
+    /// # Errors
+    ///
+    /// If it is not there and cannot be installed.
+    pub async fn install(name: &'static str) -> Result<Self> {
+        let locate = tokio::task::spawn_blocking(move || Sources::from_env().locate_program(name));
+        let program = (locate.await.unwrap_or_else(|error| Err(error.into())))
+            .action(format_args!("find or install {name}; put it on PATH"))?;
+        let dir = Workdir::new().action("make a temporary directory")?;
+        Ok(Self { name, program, server: None, dir })
+    }
+
+    /// The program.
+    pub fn program(&self) -> &Path {
+        &self.program
+    }
+
+    /// Writes a file into its working directory.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be written.
+    pub fn write(&self, name: &str, contents: &str) -> Result<PathBuf> {
+        self.dir.write(name, contents)
+    }
+
+    /// Starts it, after killing it if it runs. It does not wait for it to be ready.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be started.
+    pub fn start(&mut self, args: &[&str]) -> Result<()> {
+        self.server = None;
+        let args = args.iter().map(|arg| (*arg).to_owned()).collect();
+        self.server.insert(Server::new(self.name, &self.program, args, &self.dir)).start(&self.dir)
+    }
+
+    /// What it has printed since it was last started.
+    pub fn log(&self) -> String {
+        let log = std::fs::read(self.dir.join(&format!("{}.log", self.name))).unwrap_or_default();
+        String::from_utf8_lossy(&log).into_owned()
+    }
+}

@@ -14,6 +14,8 @@ use trimtab_core::names;
 
 use crate::{Error, Kind, Kubernetes, Result, refusal::Purpose};
 
+/// A broken aggregated API answers 503 at once, which kube's client retries for minutes.
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(15);
 const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A kind as the cluster serves it.
@@ -76,11 +78,16 @@ impl Kubernetes {
         let root = if group.is_empty() { "api" } else { "apis" };
         let request = http::Request::get(format!("/{root}/{api_version}")).body(Vec::new());
         let request = request.map_err(kube::core::request::Error::BuildRequest);
-        let list =
-            match self.send::<APIResourceList>(Purpose::Kind("discover", kind), request).await {
-                Err(error) if error.is_not_found() => return Ok(None),
-                list => list?.resources,
-            };
+        let answer = self.send::<APIResourceList>(Purpose::Kind("discover", kind), request);
+        let late = |_| {
+            Error::Timeout(format!(
+                "the discovery of {kind}; check the connection, and `kubectl get apiservice {version}.{group}`"
+            ))
+        };
+        let list = match tokio::time::timeout(DISCOVERY_TIMEOUT, answer).await.map_err(late)? {
+            Err(error) if error.is_not_found() => return Ok(None),
+            list => list?.resources,
+        };
         let mut served = self.discovery.served.lock();
         let before = served.len();
         for resource in list.iter().filter(|resource| !resource.name.contains('/')) {

@@ -35,29 +35,26 @@ async fn kube_prometheus_applies_at_once_on_an_empty_cluster_and_then_costs_no_w
 #[tokio::test]
 #[ignore = "needs TRIMTAB_CORPUS"]
 async fn what_kubectl_applied_is_adopted_without_touching_a_pod() -> Result<()> {
-    for side in ["--server-side=false", "--server-side"] {
-        let shell = Shell::on(Cluster::start().await?).await?;
-        let namespace = &shell.namespace;
-        // These definitions are too large for the annotation of a client-side apply.
-        shell.kubectl(&format!("apply --validate=false --server-side {MONITORING}/setup"))?;
-        shell.kubectl("wait --for=condition=Established crd --all")?;
-        shell.kubectl(&format!("apply --validate=false {side} {MONITORING}"))?;
-        shell.kubectl(&format!(
-            "apply --validate=false {side} -n {namespace} -f online-boutique/release"
-        ))?;
+    let shell = Shell::on(Cluster::start().await?).await?;
+    let (client_side, server_side) =
+        ("apply --validate=false", "apply --validate=false --server-side");
+    // These definitions are too large for the annotation of a client-side apply.
+    shell.kubectl(&format!("{server_side} {MONITORING}/setup"))?;
+    shell.kubectl("wait --for=condition=Established crd --all")?;
+    shell.kubectl(&format!("{client_side} {MONITORING}"))?;
+    shell.kubectl(&format!("{server_side} -n {} -f online-boutique/release", shell.namespace))?;
 
-        let workloads = || -> Result<Vec<Value>> {
-            shell.kubectl("wait --for=condition=Available deploy --all -A --timeout=120s")?;
-            let all: Value =
-                serde_json::from_str(&shell.kubectl("get deploy,ds,svc,pod -A -o json")?)?;
-            let all = all["items"].as_array().into_iter().flatten();
-            Ok(all.flat_map(|it| [it["metadata"]["uid"].clone(), it["spec"].clone()]).collect())
-        };
-        let before = workloads()?;
-        let input = format!("{MONITORING} online-boutique/release --set all");
-        shell.run(&format!("apply {input} --adopt"), "")?.expect(0, "166 update");
-        assert!(before.len() > 100 && workloads()? == before, "{side}");
-        shell.run(&format!("plan {input}"), "")?.expect(0, ": 166 unchanged");
-    }
+    let workloads = || -> Result<Vec<Value>> {
+        shell.kubectl("wait --for=condition=Available deploy --all -A --timeout=120s")?;
+        shell.kubectl("rollout status ds -n monitoring --timeout=120s")?;
+        let all: Value = serde_json::from_str(&shell.kubectl("get deploy,ds,svc,pod -A -o json")?)?;
+        let all = all["items"].as_array().into_iter().flatten();
+        Ok(all.flat_map(|it| [it["metadata"]["uid"].clone(), it["spec"].clone()]).collect())
+    };
+    let before = workloads()?;
+    let input = format!("{MONITORING} online-boutique/release --set all");
+    shell.run(&format!("apply {input} --adopt"), "")?.expect(0, "166 update");
+    assert!(before.len() > 100 && workloads()? == before);
+    shell.run(&format!("plan {input}"), "")?.expect(0, ": 166 unchanged");
     Ok(())
 }

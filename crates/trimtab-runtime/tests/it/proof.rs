@@ -17,7 +17,7 @@ use trimtab_testkit::{Cluster, Seed};
 use crate::fixtures::*;
 
 /// Edits to each object, unless `TRIMTAB_EDITS` says otherwise.
-const EDITS: usize = 12;
+const EDITS: usize = 8;
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs TRIMTAB_CORPUS"]

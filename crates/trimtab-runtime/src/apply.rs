@@ -2,10 +2,7 @@ use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
 use trimtab_core::{Desired, Object, Preparation, foreign_fields};
 
-use crate::{Error, Kind, Kubernetes, Result, Served, refusal::Purpose};
-
-/// How often a status is sent to an object that keeps changing.
-const STATUS_ATTEMPTS: usize = 4;
+use crate::{Error, Kind, Kubernetes, Result, Served, contention::Contention, refusal::Purpose};
 
 /// How [`Runtime::apply`](crate::Runtime::apply) applies.
 #[derive(Clone, Debug)]
@@ -168,14 +165,14 @@ impl Kubernetes {
         });
         let (url, params) =
             (served.request(key.namespace.as_deref()), params(manager, false).force());
-        let (mut current, mut attempts) = (live.clone(), 1..STATUS_ATTEMPTS);
+        let (mut current, mut attempts) = (live.clone(), Contention::default());
         loop {
             // The status of a custom resource ignores the uid, so only this keeps off a namesake.
             body["metadata"]["resourceVersion"] = current.resource_version().into();
             let request = url.patch_subresource("status", &key.name, &params, &Patch::Apply(&body));
             let request = request.map(fit_for_yaml);
             let stale = match self.send_update(live, "write the status of", request).await {
-                Err(stale @ Error::Stale(_)) if attempts.next().is_some() => stale,
+                Err(stale @ Error::Stale(_)) if attempts.again().await => stale,
                 stored => return stored,
             };
             let now = self.get(&served, key).await?;

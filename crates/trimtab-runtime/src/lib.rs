@@ -3,6 +3,7 @@
 
 mod apply;
 mod cache;
+mod contention;
 mod converge;
 mod delete;
 mod discovery;

@@ -3,10 +3,7 @@ use std::{collections::BTreeMap, time::Duration};
 use trimtab_core::{Action, Change, Desired, Object, Plan, rank};
 
 use super::{Convergence, Depth, definitions::defined_by, each};
-use crate::{Error, Kind, Result, Served, apply::Expect, takeover};
-
-/// How often one object is read again because it changed under us.
-const ATTEMPTS: usize = 4;
+use crate::{Error, Kind, Result, Served, apply::Expect, contention::Contention, takeover};
 
 /// How long the server gets to start using a definition that was just changed.
 const SETTLING: [u64; 4] = [50, 200, 500, 1500];
@@ -80,12 +77,12 @@ impl Convergence {
 
     /// Writes one object, looking again whenever it turns out not to be what the plan saw.
     async fn converge(&self, served: &Served, mut change: Change) -> Result<Change> {
-        let mut attempts = 1..ATTEMPTS;
+        let mut attempts = Contention::default();
         loop {
             let Some(desired) = change.desired().cloned() else { return Ok(change) };
             let stale = match self.write(served, &desired, &mut change).await {
                 Ok(()) => return Ok(change),
-                Err(stale @ Error::Stale(_)) if attempts.next().is_some() => stale,
+                Err(stale @ Error::Stale(_)) if attempts.again().await => stale,
                 Err(error) => return Err(error),
             };
             let live = self.refresh(served, desired.object()).await?;

@@ -3,10 +3,7 @@ use std::collections::BTreeMap;
 use trimtab_core::{Action, Change, Claim, Object, ObjectKey, Plan, rank};
 
 use super::{Applied, Convergence, each};
-use crate::{DeleteOptions, Error, Kind, Result, Served};
-
-/// How often a delete is tried on an object that keeps changing.
-const ATTEMPTS: usize = 5;
+use crate::{DeleteOptions, Error, Kind, Result, Served, contention::Contention};
 
 impl Convergence {
     /// The objects that are provably the owner's, terminating ones too, except those that `skip`
@@ -77,7 +74,7 @@ impl Convergence {
     /// If the server refuses, or the object outlasts the policy's patience.
     pub async fn delete(&self, live: &Object) -> Result<bool> {
         let Some(served) = self.cluster.discover(&Kind::from(live)).await? else { return Ok(true) };
-        let (mut live, mut attempts) = (live.clone(), 1..ATTEMPTS);
+        let (mut live, mut attempts) = (live.clone(), Contention::default());
         loop {
             if self.owner.claim(&live) != Claim::Ours
                 || live.is_protected()
@@ -86,7 +83,7 @@ impl Convergence {
                 return Ok(false);
             }
             match self.remove(&served, &live).await {
-                Err(Error::Stale(_)) if attempts.next().is_some() => {}
+                Err(Error::Stale(_)) if attempts.again().await => {}
                 removed => return removed.map(|_| true),
             }
             match self.refresh(&served, &live).await? {

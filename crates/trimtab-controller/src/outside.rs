@@ -36,10 +36,22 @@ impl Env {
     /// Whether `object` holds a finalizer of this environment's, but is outside its
     /// [selector](Self::selector), where no pass will come to it.
     pub fn is_stranded(&self, object: &Object, finalizer: &str) -> bool {
-        let labels = object.labels().map(|(name, value)| (name.to_owned(), value.to_owned()));
+        self.holds(object, finalizer) && !self.selects(object)
+    }
+
+    /// Whether `object` holds a finalizer of this environment's, and is within its selector.
+    pub fn is_held_in_scope(&self, object: &Object, finalizer: &str) -> bool {
+        self.holds(object, finalizer) && self.selects(object)
+    }
+
+    fn holds(&self, object: &Object, finalizer: &str) -> bool {
         object.finalizers().any(|held| held == finalizer)
             && self.tenancy.as_ref().is_none_or(|tenancy| tenancy.holds(object))
-            && !self.selector.matches(&labels.collect::<std::collections::BTreeMap<_, _>>())
+    }
+
+    fn selects(&self, object: &Object) -> bool {
+        let labels = object.labels().map(|(name, value)| (name.to_owned(), value.to_owned()));
+        self.selector.matches(&labels.collect::<std::collections::BTreeMap<_, _>>())
     }
 
     /// Takes what `manager` wrote to the status, and then the finalizer, off a

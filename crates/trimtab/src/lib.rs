@@ -27,6 +27,7 @@
 //! | `controller` | yes | `Operator`, and `Controller` for a loop of one's own |
 //! | `reconciler` | yes | `Reconciler` and its steps |
 //! | `cli` | yes | `Operator::main` |
+//! | `syncer` | no | `syncer`: sync and collect things outside the cluster |
 
 #[cfg(feature = "controller")]
 pub use trimtab_controller::{self as controller, Error, Operator, Result, Status, Trigger};
@@ -37,6 +38,8 @@ pub use trimtab_reconciler::{
     roll_on_secret, step,
 };
 pub use trimtab_runtime::{self as runtime, Kind};
+#[cfg(feature = "syncer")]
+pub use trimtab_syncer as syncer;
 
 /// What most operators use. `Error` and `Result` are left out, so that a glob import shadows
 /// nothing.
@@ -49,3 +52,8 @@ pub mod prelude {
     };
     pub use crate::{Kind, Object, Plan, Readiness};
 }
+
+/// Compiles the code in the manual.
+#[cfg(all(doctest, feature = "cli", feature = "reconciler"))]
+#[doc = include_str!("../../../docs/src/steps.md")]
+struct Manual;

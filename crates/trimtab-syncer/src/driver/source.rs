@@ -1,0 +1,218 @@
+use std::{
+    collections::BTreeMap,
+    fmt,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
+
+use kube::core::Selector;
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
+use trimtab_controller::{Error, Pass, Result, Typed};
+use trimtab_core::{Object, ObjectKey};
+use trimtab_runtime::{Kind, Query};
+
+use crate::{GcError, StageError, Syncer};
+
+/// Turns objects into the states of a [`Syncer`]. Write the methods as `async fn`.
+pub trait Source<S: Syncer>: Send + Sync + 'static {
+    /// The kind whose objects are synced.
+    type Resource: Typed;
+
+    /// The class filter: whether the object is ours. Once it no longer is, its things are
+    /// collected and its finalizer is removed. An error changes nothing.
+    fn claims(
+        &self,
+        _object: &Self::Resource,
+        _cx: &Context,
+    ) -> impl Future<Output = Result<bool>> + Send {
+        std::future::ready(Ok(true))
+    }
+
+    /// What one of our objects needs. The state can keep a clone of `cx`.
+    fn state(
+        &self,
+        object: &Self::Resource,
+        cx: &Context,
+    ) -> impl Future<Output = Result<S::State>> + Send;
+
+    /// What a collection must leave alone.
+    fn gc_state(&self, keep: Keep) -> impl Future<Output = Result<S::GcState>> + Send;
+}
+
+/// The objects whose things must stay. That includes every object which has not been looked at
+/// yet, or cannot be decoded or synced.
+#[derive(Clone, Debug)]
+pub struct Keep {
+    pub(super) mark: Arc<str>,
+    pub(super) objects: BTreeMap<String, ObjectKey>,
+}
+
+impl Keep {
+    /// As [`Context::mark`]. Things with another mark are not this collection's.
+    pub fn mark(&self) -> &str {
+        &self.mark
+    }
+
+    /// Whether the things of the object with this uid must stay.
+    pub fn contains(&self, uid: &str) -> bool {
+        self.objects.contains_key(uid)
+    }
+
+    /// The uid and the identity of each object.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &ObjectKey)> {
+        self.objects.iter().map(|(uid, key)| (uid.as_str(), key))
+    }
+}
+
+/// One sync of one object. Clones are the same sync.
+///
+/// Whatever `get` and `list` read, found or not, syncs the object again when it changes. Their
+/// kinds must be declared with [`Driver::reads`](crate::Driver::reads).
+#[derive(Clone)]
+pub struct Context {
+    pass: Pass,
+    mark: Arc<str>,
+    notes: Arc<Mutex<Notes>>,
+}
+
+#[derive(Default)]
+struct Notes {
+    inputs: u64,
+    changes: Vec<String>,
+}
+
+impl Context {
+    pub(super) fn new(pass: &Pass, mark: &Arc<str>) -> Self {
+        Self { pass: pass.clone(), mark: mark.clone(), notes: Arc::default() }
+    }
+
+    /// What to put on everything that is made: the instance's name, and a hash of the operator's
+    /// name, the kind, the scope and the tenant. It is a DNS label.
+    pub fn mark(&self) -> &str {
+        &self.mark
+    }
+
+    /// The object's uid, by which [`Keep`] knows it.
+    pub fn uid(&self) -> &str {
+        self.pass.parent().uid().unwrap_or_default()
+    }
+
+    /// The operator's client.
+    pub fn client(&self) -> &kube::Client {
+        self.pass.cluster().client()
+    }
+
+    /// An input in the object's namespace, or a cluster-scoped one.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be read.
+    pub async fn get_opt<K: Typed>(&self, name: &str) -> Result<Option<K>> {
+        self.get_from(None, name).await
+    }
+
+    /// The same, in another namespace.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be read.
+    pub async fn get_opt_in<K: Typed>(&self, namespace: &str, name: &str) -> Result<Option<K>> {
+        self.get_from(Some(namespace), name).await
+    }
+
+    /// The inputs with these labels in the object's namespace, or anywhere if it has none.
+    ///
+    /// # Errors
+    ///
+    /// If they cannot be read.
+    pub async fn list<K: Typed>(&self, selector: impl Into<Selector>) -> Result<Vec<K>> {
+        let kind = Kind::of::<K>();
+        let namespace = self.pass.parent().key().namespace.as_deref();
+        let namespace = namespace.filter(|_| !kind.is_cluster_scoped());
+        let found = self.pass.read(Query::list(kind, namespace, selector.into())).await?;
+        let inputs: Vec<K> = found.iter().map(Object::parse).collect::<Result<_, _>>()?;
+        inputs.iter().for_each(|input| self.note(input));
+        Ok(inputs)
+    }
+
+    /// Edits the object's status, which is written after the sync if it differs. What was set is
+    /// withdrawn when the object stops being ours.
+    ///
+    /// # Errors
+    ///
+    /// If the status does not fit `S`.
+    pub fn set_status<S: Serialize + DeserializeOwned + Default>(
+        &self,
+        edit: impl FnOnce(&mut S),
+    ) -> Result<()> {
+        self.pass.edit_status(edit)
+    }
+
+    /// Names something that was changed outside, for the sync's one event.
+    pub fn changed(&self, what: impl Into<String>) {
+        self.notes.lock().changes.push(what.into());
+    }
+
+    async fn get_from<K: Typed>(&self, namespace: Option<&str>, name: &str) -> Result<Option<K>> {
+        Ok(self.pass.get(namespace, name).await?.inspect(|input| self.note(input)))
+    }
+
+    /// A sum, since reads may finish in any order.
+    fn note<K: Typed>(&self, input: &K) {
+        let version = hash((&input.meta().uid, &input.meta().resource_version));
+        let notes = &mut self.notes.lock();
+        notes.inputs = notes.inputs.wrapping_add(version);
+    }
+
+    /// Tells a sync after a change from one that only looks for drift.
+    pub(super) fn fingerprint(&self) -> u64 {
+        let value = self.pass.parent().value();
+        let content = value.as_object().into_iter().flatten();
+        let content = content.filter(|(name, _)| !["metadata", "status"].contains(&name.as_str()));
+        let metadata = ["labels", "annotations"].map(|name| &value["metadata"][name]);
+        hash((content.collect::<Vec<_>>(), metadata, self.notes.lock().inputs))
+    }
+
+    pub(super) fn take_changes(&self) -> Vec<String> {
+        std::mem::take(&mut self.notes.lock().changes)
+    }
+}
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Context({})", self.pass.parent().key())
+    }
+}
+
+/// The error of a [`Syncer`] that a [`Driver`](crate::Driver) can report: trimtab's own, or the
+/// [`StageError`] or [`GcError`] of stages whose errors convert to it.
+pub trait Failure {
+    /// Converts it. A wait stays a wait, and a permanent error permanent.
+    fn into_error(self) -> Error;
+}
+
+impl Failure for Error {
+    fn into_error(self) -> Error {
+        self
+    }
+}
+
+impl<E: Into<Error>> Failure for StageError<E> {
+    fn into_error(self) -> Error {
+        self.source.into().context(self.stage)
+    }
+}
+
+impl<E: Into<Error>> Failure for GcError<E> {
+    fn into_error(self) -> Error {
+        Error::join(self.0.into_iter().map(Failure::into_error))
+            .unwrap_or_else(|| Error::retry("the collection failed"))
+    }
+}

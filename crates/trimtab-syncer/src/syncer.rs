@@ -1,0 +1,35 @@
+/// Makes the things outside the cluster that one object needs, and collects those that none needs.
+///
+/// Write both methods as `async fn`. Both must be safe to repeat, and to cut off at any point.
+pub trait Syncer: Send + Sync + 'static {
+    /// What one object needs.
+    type State: Send + 'static;
+    /// What to keep, across all objects.
+    type GcState: Send + 'static;
+    /// Why a sync failed.
+    type SyncError;
+    /// Why a collection failed.
+    type GcError;
+
+    /// Creates or updates what one object needs.
+    fn sync(
+        &self,
+        state: &mut Self::State,
+    ) -> impl Future<Output = Result<Outcome, Self::SyncError>> + Send;
+
+    /// Removes what this syncer has made and `state` does not keep.
+    fn gc(
+        &self,
+        state: &mut Self::GcState,
+    ) -> impl Future<Output = Result<(), Self::GcError>> + Send;
+}
+
+/// How a sync ended that did not fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It ran to its end.
+    Synced,
+    /// It chose to stop early.
+    Skipped,
+}

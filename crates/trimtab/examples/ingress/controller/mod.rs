@@ -1,0 +1,66 @@
+//! The ingress controller: `source` reads what an Ingress needs, and `stages` makes it in Caddy.
+
+mod admin;
+mod certificate;
+mod layout;
+mod routes;
+mod source;
+mod stages;
+
+use std::net::{IpAddr, SocketAddr};
+
+use k8s_openapi::api::{
+    core::v1::{Secret, Service},
+    discovery::v1::EndpointSlice,
+    networking::v1::IngressClass,
+};
+use trimtab::{
+    Error, Result,
+    core::names,
+    syncer::{Driver, IngressSyncer},
+};
+
+pub(crate) use self::admin::Caddy;
+use self::{source::Ingresses, stages::Stages};
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) class: String,
+    pub(crate) http: SocketAddr,
+    pub(crate) https: SocketAddr,
+    /// For the Ingresses' status.
+    pub(crate) address: String,
+    /// The address at which Caddy reaches an endpoint.
+    pub(crate) dial: fn(IpAddr) -> IpAddr,
+}
+
+impl Settings {
+    pub(crate) fn new(class: &str, http: SocketAddr, https: SocketAddr) -> Self {
+        Self { class: class.to_owned(), http, https, address: http.ip().to_string(), dial: |ip| ip }
+    }
+}
+
+pub(crate) type IngressDriver = Driver<IngressSyncer<Stages>, Ingresses>;
+
+pub(crate) fn driver(instance: &str, caddy: Caddy, settings: Settings) -> Result<IngressDriver> {
+    let Settings { class, address, http, https, .. } = &settings;
+    if !names::is_domain(class) {
+        return Err(Error::permanent(format!("{class:?} is not the name of an IngressClass")));
+    }
+    if !address.parse().map_or(names::is_domain(address), |ip: IpAddr| !ip.is_unspecified()) {
+        return Err(Error::permanent(format!(
+            "clients cannot reach {address:?}; give an IP address or a host name as the address"
+        )));
+    }
+    if http == https {
+        return Err(Error::permanent(format!(
+            "HTTP and HTTPS cannot share {http}; give each a port"
+        )));
+    }
+    let stages = Stages { caddy, settings: settings.clone() };
+    Ok(Driver::new(instance, IngressSyncer::new(stages), Ingresses(settings))
+        .reads::<IngressClass>()
+        .reads::<Service>()
+        .reads::<EndpointSlice>()
+        .reads::<Secret>())
+}

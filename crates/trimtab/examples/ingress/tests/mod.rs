@@ -1,0 +1,70 @@
+//! The controller between a real API server and a real Caddy.
+
+mod lifecycle;
+mod routing;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio_util::task::AbortOnDropHandle;
+use trimtab::Operator;
+use trimtab_testkit::{Cluster, Tap, eventually};
+
+use crate::{
+    controller::{self, Caddy, IngressDriver, Settings},
+    rig::{Objects, Proxy, to_loopback},
+};
+
+const OFTEN: Duration = Duration::from_millis(200);
+
+type Running = AbortOnDropHandle<trimtab::Result<()>>;
+
+struct Test {
+    objects: Objects,
+    caddy: Proxy,
+    tap: Tap,
+}
+
+impl Test {
+    async fn new() -> Result<Self> {
+        let cluster = Cluster::shared().await?;
+        Ok(Self {
+            objects: Objects::new(&cluster).await?,
+            caddy: Proxy::start().await?,
+            tap: cluster.tap(),
+        })
+    }
+
+    fn settings(&self) -> Settings {
+        Settings { dial: to_loopback, ..Settings::new("caddy", self.caddy.http, self.caddy.https) }
+    }
+
+    fn driver(&self, instance: &str, settings: Settings) -> IngressDriver {
+        controller::driver(instance, Caddy::new(&self.caddy.url(), None).unwrap(), settings)
+            .unwrap()
+    }
+
+    fn operator(&self) -> Operator {
+        let operator = Operator::new("ingress").client(self.tap.client());
+        operator.namespaces([&self.objects.namespace]).leader_election(false)
+    }
+
+    fn run(&self, driver: IngressDriver) -> Running {
+        AbortOnDropHandle::new(tokio::spawn(
+            self.operator().with(driver).run(std::future::pending()),
+        ))
+    }
+
+    fn start(&self) -> Running {
+        self.run(self.driver("edge", self.settings()).gc_delay(OFTEN, OFTEN))
+    }
+
+    /// Waits until Caddy's configuration has been read this many times more.
+    async fn until_reads(&self, more: usize) {
+        let goal = self.caddy.requests("GET") + more;
+        eventually("resyncs", || async {
+            if self.caddy.requests("GET") >= goal { Ok(()) } else { Err("too few") }
+        })
+        .await;
+    }
+}

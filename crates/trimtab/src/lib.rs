@@ -28,10 +28,13 @@
 //! | `reconciler` | yes | `Reconciler` and its steps |
 //! | `cli` | yes | `Operator::main` |
 //! | `syncer` | no | `syncer`: sync and collect things outside the cluster |
+//! | `provider` | no | `provider`: one set of controllers for each tenant |
 
 #[cfg(feature = "controller")]
 pub use trimtab_controller::{self as controller, Error, Operator, Result, Status, Trigger};
 pub use trimtab_core::{self as core, Action, Change, Mode, Object, ObjectKey, Plan, Readiness};
+#[cfg(feature = "provider")]
+pub use trimtab_provider as provider;
 #[cfg(feature = "reconciler")]
 pub use trimtab_reconciler::{
     self as reconciler, Context, Fixture, Handle, Hooks, Reconciler, Step, roll_on_config,

@@ -1,0 +1,208 @@
+//! One pass over one ProviderConfig. It never waits for a set, whose supervisor calls the next.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use kube::core::PartialObjectMeta;
+use tokio::{sync::Mutex, time::Instant};
+use trimtab_controller::{Error, Pass, Reconcile, Result, Tenancy, backoff};
+use trimtab_core::{Object, ObjectKey};
+
+use crate::{
+    Starter,
+    attempt::{Attempt, Failure, Phase},
+    provider::Running,
+};
+
+/// A set that has run for this long starts its backoff anew.
+const STEADY: Duration = Duration::from_secs(60);
+const SLOW_RETRY: Duration = Duration::from_secs(600);
+const LONGEST_DELAY: Duration = Duration::from_secs(86_400);
+/// The users are counted in the cache, and not at each event, as each count rewrites the status.
+const RECOUNT: Duration = Duration::from_secs(1);
+const NAMED_USERS: usize = 10;
+
+pub(crate) struct Tenants<S>(pub(crate) Arc<Running<S>>);
+
+/// What is kept about one uid.
+#[derive(Default)]
+pub(crate) struct State {
+    tenancy: Option<Tenancy>,
+    attempt: Option<Arc<Attempt>>,
+    added_finalizer: bool,
+    failures: u32,
+    /// Reported until a start succeeds or something changes.
+    last_failure: Option<Failure>,
+    retry_at: Option<Instant>,
+}
+
+/// The controller drops the state when its object vanishes or is replaced by a namesake.
+impl Drop for State {
+    fn drop(&mut self) {
+        self.attempt.iter().for_each(|attempt| attempt.retire());
+    }
+}
+
+#[async_trait]
+impl<S: Starter> Reconcile for Tenants<S> {
+    // One that cannot be decoded must still be stopped and released.
+    type Parent = PartialObjectMeta<S::Config>;
+    type State = Mutex<State>;
+
+    async fn reconcile(
+        self: Arc<Self>,
+        _: Self::Parent,
+        state: Arc<Self::State>,
+        pass: Pass,
+    ) -> Result<()> {
+        let (running, state) = (&self.0, &mut *state.lock().await);
+        if pass.parent().is_terminating() && !running.holds(pass.parent()) {
+            state.attempt.iter().for_each(|attempt| attempt.retire());
+            return Ok(());
+        }
+        let tenancy = state.tenancy.get_or_insert(running.tenancy(pass.parent())?).clone();
+        if pass.parent().is_terminating() {
+            running.wind_down(state, &tenancy, &pass).await
+        } else {
+            running.keep_up(state, &tenancy, &pass).await
+        }
+    }
+}
+
+impl<S: Starter> Running<S> {
+    fn holds(&self, config: &Object) -> bool {
+        config.finalizers().any(|held| held == self.finalizer)
+    }
+
+    async fn keep_up(
+        self: &Arc<Self>,
+        state: &mut State,
+        tenancy: &Tenancy,
+        pass: &Pass,
+    ) -> Result<()> {
+        let config = pass.parent();
+        if let Some(attempt) = state.attempt.clone() {
+            if !attempt.is_for(config) || attempt.inputs.have_changed().await? {
+                attempt.retire();
+                (state.failures, state.last_failure) = (0, None);
+            }
+            if !attempt.set.has_ended() {
+                pass.add_finalizer(&self.finalizer).await?;
+                return report(state, attempt.phase(), config);
+            }
+            if let Phase::Failed(failure) = attempt.phase() {
+                let (is_news, retry_at) = (state.retry_at.is_none(), state.retry_after(&failure));
+                state.last_failure = Some(failure.clone());
+                let gives_back =
+                    failure.ran.is_none() && state.added_finalizer && !config.is_terminating();
+                if gives_back {
+                    if self.users(tenancy, true).await?.is_empty() {
+                        pass.remove_finalizer(&self.finalizer).await?;
+                    }
+                    state.added_finalizer = false;
+                }
+                // The next attempt has to begin in a pass that sees the finalizer as it now is.
+                if is_news || gives_back || Instant::now() < retry_at {
+                    pass.requeue_after(retry_at.saturating_duration_since(Instant::now()));
+                    return Err(failure.report());
+                }
+            }
+        }
+
+        let was_held = self.holds(config);
+        pass.add_finalizer(&self.finalizer).await?;
+        let attempt = self.launch(config, tenancy).ok_or_else(|| {
+            Error::wait("its earlier controllers are stopping")
+                .with_reason("Restarting")
+                .after(RECOUNT)
+        })?;
+        (state.attempt, state.added_finalizer, state.retry_at) = (Some(attempt), !was_held, None);
+        report(state, Phase::Starting, config)
+    }
+
+    async fn wind_down(
+        self: &Arc<Self>,
+        state: &mut State,
+        tenancy: &Tenancy,
+        pass: &Pass,
+    ) -> Result<()> {
+        tenancy.close();
+        let users = self.users(tenancy, false).await?;
+        if !users.is_empty() {
+            pass.requeue_after(RECOUNT);
+            return Err(match self.keep_up(state, tenancy, pass).await {
+                Err(error) if error.reason() != STARTING => error.context(in_use(&users)),
+                _ => in_use(&users),
+            });
+        }
+        if let Some(attempt) = &state.attempt {
+            attempt.retire();
+            if !attempt.set.has_ended() {
+                return Err(Error::wait("its controllers are stopping").with_reason("Stopping"));
+            }
+        }
+        // A pass that was cut off may have stored a finalizer which the cache has yet to see.
+        let users = self.users(tenancy, true).await?;
+        if users.is_empty() {
+            pass.remove_finalizer(&self.finalizer).await
+        } else {
+            Err(in_use(&users).after(RECOUNT))
+        }
+    }
+
+    async fn users(&self, tenancy: &Tenancy, ask: bool) -> Result<Vec<ObjectKey>> {
+        let lists = self.parents.iter().map(|kind| tenancy.users(&self.env, kind, ask));
+        Ok(futures::future::try_join_all(lists).await?.concat())
+    }
+}
+
+impl State {
+    /// When to follow the attempt that ended in `failure`.
+    fn retry_after(&mut self, failure: &Failure) -> Instant {
+        *self.retry_at.get_or_insert_with(|| {
+            let was_steady = failure.ran.is_some_and(|ran| ran >= STEADY);
+            self.failures = if was_steady { 1 } else { self.failures.saturating_add(1) };
+            let (error, asked) = (&failure.error, failure.error.delay());
+            let delay = if error.is_wait() || error.is_permanent() {
+                asked.unwrap_or(SLOW_RETRY)
+            } else {
+                backoff(self.failures).max(asked.unwrap_or_default())
+            };
+            Instant::now() + delay.min(LONGEST_DELAY)
+        })
+    }
+}
+
+const STARTING: &str = "Starting";
+
+fn report(state: &mut State, phase: Phase, config: &Object) -> Result<()> {
+    let was_ready = config.condition("Ready").is_some_and(|ready| {
+        ready["status"] == "True" && ready["observedGeneration"].as_i64() == config.generation()
+    });
+    match (phase, &state.last_failure) {
+        (Phase::Running, _) => {
+            state.last_failure = None;
+            Ok(())
+        }
+        (Phase::Failed(failure), _) => Err(failure.report()),
+        (Phase::Starting, Some(failure)) => Err(failure.report()),
+        // After a restart of the operator, the status is rewritten only if the start fails.
+        (Phase::Starting, None) if was_ready => Ok(()),
+        (Phase::Starting, None) => {
+            Err(Error::wait("its controllers are starting").with_reason(STARTING))
+        }
+        (Phase::Retired, _) => {
+            Err(Error::wait("its earlier controllers are stopping").with_reason("Restarting"))
+        }
+    }
+}
+
+fn in_use(users: &[ObjectKey]) -> Error {
+    let mut names: Vec<_> = users.iter().take(NAMED_USERS).map(ToString::to_string).collect();
+    names.extend(
+        (users.len() > NAMED_USERS).then(|| format!("and {} more", users.len() - NAMED_USERS)),
+    );
+    let names = names.join(", ");
+    Error::wait(format!("in use by {names}; delete them or label them with another tenant"))
+        .with_reason("InUse")
+}

@@ -1,0 +1,96 @@
+use std::{fmt, sync::Arc};
+
+use futures::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use trimtab_controller::{Component, Result};
+
+/// The controllers of one tenant: a handle that can be told to stop, and awaited. Clones are the
+/// same set.
+///
+/// A [`Starter`](crate::Starter) fills it, and its members begin when the start has succeeded. If
+/// one of them ends, fails or panics, the others are stopped and the tenant is started anew.
+#[derive(Clone)]
+pub struct ControllerSet(Arc<Inner>);
+
+struct Inner {
+    /// `None` once they have been taken to be run.
+    members: Mutex<Option<Vec<Member>>>,
+    stop: CancellationToken,
+    ended: CancellationToken,
+}
+
+pub(crate) enum Member {
+    Component(Component),
+    Task(BoxFuture<'static, Result<()>>),
+}
+
+impl ControllerSet {
+    pub(crate) fn new() -> Self {
+        let (stop, ended) = Default::default();
+        Self(Arc::new(Inner { members: Mutex::new(Some(Vec::new())), stop, ended }))
+    }
+
+    /// Adds a reconciler, a syncer's driver or any other component. It sees only the tenant's
+    /// parents. One like it must be declared with [`Provider::runs`](crate::Provider::runs).
+    #[must_use]
+    pub fn with(self, component: impl Into<Component>) -> Self {
+        self.add(Member::Component(component.into()))
+    }
+
+    /// Adds any other work, such as a kube-rs `Controller`. It must return once its token is
+    /// cancelled, and must not block.
+    #[must_use]
+    pub fn task<F>(self, task: impl FnOnce(CancellationToken) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let stop = self.0.stop.child_token();
+        self.add(Member::Task(async move { task(stop).await }.boxed()))
+    }
+
+    /// Tells its members to stop. Unless the provider asked for that, it starts the tenant anew.
+    pub fn stop(&self) {
+        self.0.stop.cancel();
+    }
+
+    /// Waits until its members, and all their passes, have ended.
+    pub async fn ended(&self) {
+        self.0.ended.cancelled().await;
+    }
+
+    /// Whether they have.
+    pub fn has_ended(&self) -> bool {
+        self.0.ended.is_cancelled()
+    }
+
+    fn add(self, member: Member) -> Self {
+        match &mut *self.0.members.lock() {
+            Some(members) => members.push(member),
+            None => tracing::error!("a set takes no members after its start; add them in `start`"),
+        }
+        self
+    }
+
+    pub(crate) fn take_members(&self) -> Vec<Member> {
+        self.0.members.lock().take().unwrap_or_default()
+    }
+
+    pub(crate) async fn stopping(&self) {
+        self.0.stop.cancelled().await;
+    }
+
+    pub(crate) fn mark_ended(&self) {
+        self.0.ended.cancel();
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for ControllerSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ControllerSet").field("ended", &self.has_ended()).finish_non_exhaustive()
+    }
+}

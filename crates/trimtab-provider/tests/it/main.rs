@@ -1,0 +1,7 @@
+//! The provider on a real API server.
+
+mod lifecycle;
+mod rig;
+mod routing;
+mod scale;
+mod workshop;

@@ -7,7 +7,7 @@ fn refusal(text: &str) -> String {
 #[test]
 fn oversized_input_is_refused() {
     assert!(refusal(&" ".repeat(MAX_BYTES + 1)).contains("64 MiB"));
-    assert!(refusal(&format!("[{}[]]", "[],".repeat(2_000_000))).contains("2000000 keys"));
+    assert!(refusal(&format!("[{}[]]", "[],".repeat(1_100_000))).contains("1100000 keys"));
     assert!(refusal(&"- &a\n".repeat(100_002)).contains("100000 anchors"));
 }
 

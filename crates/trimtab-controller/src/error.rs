@@ -68,7 +68,8 @@ impl Error {
         self
     }
 
-    /// The `reason` of the conditions that report it, in CamelCase.
+    /// The `reason` of the conditions that report it, in CamelCase. While a wait has the reason
+    /// `Progressing`, a change of its message alone is written at most every three seconds.
     #[must_use]
     pub fn with_reason(mut self, reason: &'static str) -> Self {
         self.0.reason = reason;
@@ -165,12 +166,28 @@ impl<E: StdError + Send + Sync + 'static> From<E> for Error {
     }
 }
 
-/// The message with those of its causes that it does not repeat.
+/// The message with those of its causes that it does not repeat. The server's own words go
+/// through the runtime, which withholds what may quote a Secret.
 fn chain(error: &(dyn StdError + 'static)) -> String {
-    let causes = std::iter::successors(error.source(), |cause| (*cause).source());
-    causes.take(8).map(ToString::to_string).fold(error.to_string(), |message, cause| {
-        if message.contains(&cause) { message } else { format!("{message}: {cause}") }
-    })
+    let causes = || std::iter::successors(Some(error), |cause| (*cause).source()).take(8);
+    let refusal = causes().find_map(|cause| match cause.downcast_ref() {
+        Some(kube::Error::Api(status)) => Some(RuntimeError::from(status.as_ref())),
+        _ => None,
+    });
+    let Some(refusal) = refusal else {
+        return causes().map(ToString::to_string).fold(String::new(), append);
+    };
+    // An outer error adds its context unless it repeats the inner one.
+    let context = causes().map(ToString::to_string).take_while(|text| !text.contains("ApiError"));
+    context.chain([refusal.to_string()]).fold(String::new(), append)
+}
+
+fn append(message: String, cause: String) -> String {
+    match message.is_empty() {
+        true => cause,
+        false if message.contains(&cause) => message,
+        false => format!("{message}: {cause}"),
+    }
 }
 
 impl fmt::Display for Error {
@@ -216,9 +233,10 @@ mod tests {
     #[test]
     fn a_hooks_own_request_about_a_secret_is_not_quoted() {
         let message = "failed to create typed patch object (a/b; /v1, Kind=Secret): got plum-4471";
-        let error = Error::from(kube::Error::Api(
-            kube::core::Status::failure(message, "").with_code(500).boxed(),
-        ));
-        assert!(error.is_permanent() && !format!("{error:?}").contains("plum"), "{error}");
+        let refusal =
+            || kube::Error::Api(kube::core::Status::failure(message, "").with_code(500).boxed());
+        for error in [Error::from(refusal()), Error::permanent(refusal())] {
+            assert!(error.is_permanent() && !format!("{error:?}").contains("plum"), "{error}");
+        }
     }
 }

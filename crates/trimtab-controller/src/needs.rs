@@ -11,6 +11,8 @@ pub struct Needs {
     /// The kinds that it reconciles, each with its field manager if that is not the operator's
     /// name. A [`Controller`](crate::Controller) fills this in.
     pub parents: Vec<(Kind, Option<String>)>,
+    /// Those of them whose conditions it writes.
+    pub reported: Vec<Kind>,
     /// The kinds that it makes.
     pub children: Vec<Kind>,
     /// The kinds that it no longer makes, and still prunes.
@@ -19,6 +21,8 @@ pub struct Needs {
     pub inputs: Vec<Kind>,
     /// Permissions for its direct calls of the client.
     pub rules: Vec<PolicyRule>,
+    /// The same, granted across the cluster even if the operator keeps to some namespaces.
+    pub cluster_rules: Vec<PolicyRule>,
     /// The definitions to install with it.
     pub crds: Vec<CustomResourceDefinition>,
 }
@@ -38,6 +42,8 @@ impl Needs {
         unite(&mut self.retired, other.retired);
         unite(&mut self.inputs, other.inputs);
         unite(&mut self.rules, other.rules);
+        unite(&mut self.reported, other.reported);
+        unite(&mut self.cluster_rules, other.cluster_rules);
         unite(&mut self.crds, other.crds);
     }
 

@@ -109,6 +109,24 @@ pub(crate) fn status(
     (normal(&status) != normal(&Value::Object(owned))).then_some(status)
 }
 
+/// Whether someone else has written the `Ready` condition, as a second operator would.
+pub(crate) fn is_contested(live: &Object, manager: &str) -> bool {
+    let owned = owned_status(live, manager);
+    let ours = owned.get("conditions").and_then(Value::as_array);
+    live.condition("Ready").is_some_and(|ready| ours.is_none_or(|ours| !ours.contains(ready)))
+}
+
+/// Whether `status` differs from the stored one in nothing but the messages of its conditions.
+pub(crate) fn only_rewords(live: &Object, manager: &str, status: &Value) -> bool {
+    let bare = |mut status: Value| {
+        let conditions = status.get_mut("conditions").and_then(Value::as_array_mut);
+        let conditions = conditions.into_iter().flatten().filter_map(Value::as_object_mut);
+        conditions.for_each(|condition| drop(condition.remove("message")));
+        normal(&status)
+    };
+    bare(status.clone()) == bare(owned_status(live, manager).into())
+}
+
 fn condition(live: &Object, verdict: &Verdict, now: &str) -> Value {
     let status = if verdict.holds { "True" } else { "False" };
     let earlier = live.condition(&verdict.type_).filter(|earlier| earlier["status"] == status);
@@ -187,6 +205,15 @@ mod tests {
                 "{case}"
             );
         }
+    }
+
+    #[test]
+    fn a_new_message_alone_is_a_rewording() {
+        let with =
+            |reason, message| json!({"conditions": [{"reason": reason, "message": message}]});
+        let live = parent(&with("Progressing", "1 of 3"), &json!({"f:conditions": {}}));
+        assert!(only_rewords(&live, "us", &with("Progressing", "2 of 3")));
+        assert!(!only_rewords(&live, "us", &with("Failed", "1 of 3")));
     }
 
     #[test]

@@ -97,7 +97,13 @@ impl Owner {
         self.can_reference(live.key()) && !self.keeps(live) && !live.is_owned_by(&self.ids[0])
     }
 
-    /// Puts the owner's marks on a desired object, whose namespace must be final.
+    /// Whether the owner's field manager holds fields of `live`, which has nobody's mark.
+    pub fn has_applied_unmarked(&self, live: &Object) -> bool {
+        live.label(self.label().0).is_none() && applied_entry(live, &self.manager).is_some()
+    }
+
+    /// Puts the owner's marks on a desired object, whose namespace must be final. Where it is to
+    /// have a reference to the parent and brings its own, that one stays as it is written.
     pub fn mark(&self, object: &mut Object, lifetime: Lifetime) {
         let Some((parent, api_version)) = &self.parent else {
             return object.set_label(names::SET_MEMBER, &self.ids[0]);
@@ -108,8 +114,9 @@ impl Owner {
 
         let uid = &self.ids[0];
         let mut owners = items(&object.metadata()["ownerReferences"]).to_vec();
-        owners.retain(|owner| owner["uid"] != *uid);
-        if lifetime == Lifetime::Bound && self.can_reference(object.key()) {
+        let is_referenced = lifetime == Lifetime::Bound && self.can_reference(object.key());
+        owners.retain(|owner| is_referenced || owner["uid"] != *uid);
+        if is_referenced && owners.iter().all(|owner| owner["uid"] != *uid) {
             owners.push(json!({
                 "apiVersion": api_version, "kind": parent.kind, "name": parent.name, "uid": uid,
                 "controller": true, "blockOwnerDeletion": true,

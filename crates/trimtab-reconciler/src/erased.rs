@@ -56,11 +56,11 @@ impl<P: Parent, D: Send + 'static, S: Step<P, D>> AnyStep<P, D> for S {
     }
 
     fn delete<'a>(&'a self, cx: &'a Context<P, D>, child: &'a Object) -> Call<'a, ()> {
-        if self.has_delete() {
-            Step::delete(self, cx, child).boxed()
-        } else {
-            cx.delete(child).boxed()
-        }
+        Box::pin(async move {
+            Step::delete(self, cx, child).await?;
+            let is_condemned = cx.run.progress.lock().condemned.remove(child.key());
+            if is_condemned { cx.delete(child).await } else { Ok(()) }
+        })
     }
 
     fn has_on_diff(&self) -> bool {

@@ -79,12 +79,13 @@ impl<P: Parent, D: Default + Send + 'static> Reconciler<P, D> {
 
     /// Adds to the generated RBAC, for direct calls of the client.
     pub fn rule(&mut self, group: &str, resource: &str, verbs: &[&str]) -> &mut Self {
-        self.graph.needs.rules.push(PolicyRule {
-            api_groups: Some(vec![group.to_owned()]),
-            resources: Some(vec![resource.to_owned()]),
-            verbs: verbs.iter().map(|verb| (*verb).to_owned()).collect(),
-            ..PolicyRule::default()
-        });
+        self.graph.needs.rules.push(policy_rule(group, resource, verbs));
+        self
+    }
+
+    /// As [`rule`](Self::rule), but across the cluster even if the operator keeps to some namespaces.
+    pub fn cluster_rule(&mut self, group: &str, resource: &str, verbs: &[&str]) -> &mut Self {
+        self.graph.needs.cluster_rules.push(policy_rule(group, resource, verbs));
         self
     }
 
@@ -129,6 +130,15 @@ impl<P: Parent, D: Default + Send + 'static> Reconciler<P, D> {
     /// A handle that queues parents from outside Kubernetes.
     pub fn trigger(&self) -> Trigger {
         self.trigger.clone()
+    }
+}
+
+fn policy_rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
+    PolicyRule {
+        api_groups: Some(vec![group.to_owned()]),
+        resources: Some(vec![resource.to_owned()]),
+        verbs: verbs.iter().map(|verb| (*verb).to_owned()).collect(),
+        ..PolicyRule::default()
     }
 }
 

@@ -63,7 +63,10 @@ mod tests {
             roll_on_secret(&mut template, &secret)
                 .map(|()| json!(template.metadata.unwrap().annotations))
         };
-        assert_eq!(annotation("1").unwrap(), json!({"trimtab.dev/inputs": "71d3154fca3528a3addad3198348a7a2"}));
+        assert_eq!(
+            annotation("1").unwrap(),
+            json!({"trimtab.dev/inputs": "71d3154fca3528a3addad3198348a7a2"})
+        );
         assert_ne!(annotation("1").unwrap(), annotation("2").unwrap());
         assert!(annotation("").is_err());
     }

@@ -85,7 +85,7 @@ pub trait Step<P: Parent, D: Send + 'static = ()>: Send + Sync + 'static {
         cx.readiness(child)
     }
 
-    /// Runs in every pass in which all its children are ready, with what that pass did.
+    /// Runs in every pass in which all its children are ready, with what that pass applied.
     fn on_success(
         &self,
         cx: &Context<P, D>,
@@ -112,6 +112,8 @@ pub trait Step<P: Parent, D: Send + 'static = ()>: Send + Sync + 'static {
         cx: &Context<P, D>,
         child: &Object,
     ) -> impl Future<Output = Result<()>> + Send {
+        // `Unset` can hold nothing, so the reconciler deletes the child once the hook has returned.
+        cx.run.progress.lock().condemned.insert(child.key().clone());
         Unset
     }
 }

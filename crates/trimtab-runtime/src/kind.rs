@@ -38,12 +38,18 @@ impl Kind {
         ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)).into()
     }
 
+    /// Tells generated RBAC that it is cluster-scoped.
+    #[must_use]
+    pub fn cluster_scoped(self) -> Self {
+        Self { cluster_scoped: true, ..self }
+    }
+
     /// The names that kube's `Api` needs.
     pub fn resource(&self) -> &ApiResource {
         &self.resource
     }
 
-    /// Whether its Rust type says that it is cluster-scoped.
+    /// Whether its Rust type, or [`cluster_scoped`](Self::cluster_scoped), says that it is.
     pub fn is_cluster_scoped(&self) -> bool {
         self.cluster_scoped
     }

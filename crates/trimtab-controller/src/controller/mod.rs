@@ -96,6 +96,7 @@ impl<R: Reconcile> Run for Controller<R> {
         needs
             .parents
             .push((Kind::of::<R::Parent>(), self.reconcile.field_manager().map(str::to_owned)));
+        needs.reported.extend(self.reconcile.blank_status().map(|_| Kind::of::<R::Parent>()));
         Ok(needs)
     }
 

@@ -21,6 +21,8 @@ const QUICK: Duration = Duration::from_secs(2);
 pub(super) struct Pace {
     pub(super) failures: u32,
     repairs: u32,
+    /// The parent, if this pass had to take its `Ready` condition from another writer.
+    pub(super) contested: Option<ObjectKey>,
     /// What the last pass with changes wrote and with which stamp, and until when a second write
     /// of the same counts as a repair.
     written: Option<(Vec<(ObjectKey, String)>, Instant)>,
@@ -63,7 +65,8 @@ impl Pace {
     /// How long to ignore events, so that a fight over a child goes through the usual backoff.
     fn damp<'a>(&mut self, changes: impl Iterator<Item = &'a Change>) -> Duration {
         let stamp = |change: &Change| Some((change.key().clone(), change.stamp()?.to_owned()));
-        let written: Vec<_> = changes.filter_map(stamp).collect();
+        let status = self.contested.take().map(|parent| (parent, String::new()));
+        let written: Vec<_> = changes.filter_map(stamp).chain(status).collect();
         self.written.take_if(|(_, until)| *until < Instant::now());
         if written.is_empty() {
             return Duration::ZERO;

@@ -27,6 +27,9 @@ use crate::{
 /// A parent that keeps changing under its passes is reported after this many.
 const STALE_PASSES: u32 = 5;
 
+/// A rollout counts its replicas up one by one. Such news is written at most this often.
+const PROGRESS_PERIOD: Duration = Duration::from_secs(3);
+
 pub(super) struct Worker<R: Reconcile> {
     reconcile: Arc<R>,
     env: Env,
@@ -49,6 +52,7 @@ pub(super) struct Record<S> {
     state: Arc<S>,
     pace: Pace,
     subscriptions: Vec<Subscription>,
+    status_written: Option<Instant>,
     /// The last failure that was logged and emitted.
     complaint: Option<String>,
     pub(super) saw_orphaning: bool,
@@ -205,7 +209,7 @@ impl<R: Reconcile> Worker<R> {
         let (reconcile, pass) = (self.reconcile.clone(), pass.clone());
         isolate::run(
             self.env.tasks.track_future(async move {
-                reconcile.reconcile(pass.parent().parse()?, state, pass).await
+                reconcile.reconcile(decode(pass.parent())?, state, pass).await
             }),
             self.timeout,
         )
@@ -226,8 +230,13 @@ impl<R: Reconcile> Worker<R> {
             error.as_ref().map_or(!pass.parent().is_terminating(), |error| !is_routine(error));
         let mut was_stored = false;
         if is_reported {
-            match self.write_status(&parent, &notes, error.as_ref()).await {
-                Ok(written) => was_stored = !written && self.blank_status.is_some(),
+            match self.write_status(&parent, &mut notes, error.as_ref()).await {
+                Ok(false) => was_stored = self.blank_status.is_some(),
+                Ok(true) => {
+                    for (reason, note) in &notes.announcements {
+                        events::publish(&self.env, &parent, "Normal", reason, note).await;
+                    }
+                }
                 Err(failure) => error = Error::join(error.into_iter().chain([failure])),
             }
         }
@@ -264,7 +273,7 @@ impl<R: Reconcile> Worker<R> {
     async fn write_status(
         &self,
         parent: &Object,
-        notes: &Notes,
+        notes: &mut Notes,
         error: Option<&Error>,
     ) -> Result<bool> {
         let (verdicts, extent) = if self.blank_status.is_none() {
@@ -283,6 +292,14 @@ impl<R: Reconcile> Worker<R> {
         else {
             return Ok(false);
         };
+        let last = self.record(parent.key(), parent.uid(), |record| record.status_written);
+        if let Some(left) = last.and_then(|last| PROGRESS_PERIOD.checked_sub(last.elapsed()))
+            && error.is_some_and(|error| error.is_wait() && error.reason() == "Progressing")
+            && report::only_rewords(parent, &self.manager, &status)
+        {
+            notes.requeue = notes.requeue.into_iter().chain([left]).min();
+            return Ok(false);
+        }
         let write = self.env.cluster.apply_status(parent, &self.manager, status.clone());
         let stored = match self
             .parents
@@ -295,6 +312,12 @@ impl<R: Reconcile> Worker<R> {
             }
             stored => stored?,
         };
+        let is_contested =
+            extent != Extent::FieldsOnly && report::is_contested(parent, &self.manager);
+        self.record(parent.key(), parent.uid(), |record| {
+            record.status_written = Some(Instant::now());
+            record.pace.contested = is_contested.then(|| parent.key().clone());
+        });
         if unseen(parent, &status) != unseen(&stored, &status) {
             self.queue.push(parent.key().clone(), Priority::Change);
         }
@@ -323,6 +346,14 @@ impl<R: Reconcile> Worker<R> {
         };
         self.metrics.count_pass(result, start.elapsed());
     }
+}
+
+fn decode<P: serde::de::DeserializeOwned>(parent: &Object) -> Result<P> {
+    parent.parse().map_err(|error| match parent.is_terminating() {
+        true => Error::permanent(format!("{error}, or remove its finalizer to skip the cleanup"))
+            .with_reason("Invalid"),
+        false => error.into(),
+    })
 }
 
 fn is_paused(parent: &Object) -> bool {

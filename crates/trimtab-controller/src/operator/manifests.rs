@@ -1,4 +1,4 @@
-use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::api::{events::v1::Event, rbac::v1::PolicyRule};
 use serde_json::{Value, json};
 use trimtab_core::Object;
 use trimtab_runtime::Kind;
@@ -72,21 +72,22 @@ impl Operator {
             });
             if rules == json!([]) { Vec::new() } else { vec![role, binding] }
         };
-        let with_extras = |wanted: fn(&Kind) -> bool| {
-            json!([rbac::rules(needs, wanted), needs.rules.clone()].concat())
+        let with = |wanted: fn(&Kind) -> bool, extras: &[PolicyRule]| {
+            json!([&rbac::rules(needs, wanted), extras].concat())
         };
         let name = format!("{account}-{home}");
 
         let mut all = Vec::new();
         if self.scope.names().next().is_none() {
-            all.extend(grant(&name, None, with_extras(|_| true)));
+            let extras = [&needs.rules[..], &needs.cluster_rules].concat();
+            all.extend(grant(&name, None, with(|_| true, &extras)));
         } else {
-            all.extend(grant(&name, None, json!(rbac::rules(needs, Kind::is_cluster_scoped))));
+            all.extend(grant(&name, None, with(Kind::is_cluster_scoped, &needs.cluster_rules)));
             for namespace in self.scope.names() {
                 all.extend(grant(
                     &name,
                     Some(namespace),
-                    with_extras(|kind| !kind.is_cluster_scoped()),
+                    with(|kind| !kind.is_cluster_scoped(), &needs.rules),
                 ));
             }
             // Events about cluster-scoped objects go there.

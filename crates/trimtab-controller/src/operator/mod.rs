@@ -155,6 +155,11 @@ impl Operator {
         let mut all = Needs::default();
         for component in &self.components {
             let needs = component.0.needs()?;
+            if let Some(kind) = needs.reported.iter().find(|kind| all.reported.contains(kind)) {
+                return fail(format!(
+                    "two controllers would fight over the conditions of {kind}; put their steps in one reconciler"
+                ));
+            }
             let manager = |it: &Option<String>| it.clone().unwrap_or(self.name.to_string());
             let is_taken = |(kind, name): &&(_, _)| {
                 all.parents.iter().any(|it| it.0 == *kind && manager(&it.1) == manager(name))

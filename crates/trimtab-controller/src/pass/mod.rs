@@ -61,6 +61,8 @@ pub(crate) struct Notes {
     pub(crate) status: Value,
     pub(crate) verdicts: Vec<Verdict>,
     pub(crate) changes: Vec<(String, Change)>,
+    /// The reason and note of each event that goes with a change of the status.
+    pub(crate) announcements: Vec<(&'static str, String)>,
     pub(crate) previews: Vec<Preview>,
     pub(crate) subscriptions: Vec<Subscription>,
     pub(crate) requeue: Option<Duration>,
@@ -217,6 +219,14 @@ impl Pass {
             }
             self.0.notes.lock().changes.push((step.to_owned(), change.clone()));
         }
+    }
+
+    /// Emits an event when the pass ends, if it stores a changed status. A later call with the same
+    /// CamelCase `reason` replaces the note, and an empty note withdraws the event.
+    pub fn announce(&self, reason: &'static str, note: &str) {
+        let announcements = &mut self.0.notes.lock().announcements;
+        announcements.retain(|(earlier, _)| *earlier != reason);
+        announcements.extend((!note.is_empty()).then(|| (reason, note.to_owned())));
     }
 
     /// Reports what a step would change.

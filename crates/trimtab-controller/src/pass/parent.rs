@@ -62,8 +62,8 @@ impl Pass {
         is_orphaning(self.parent()) || self.watched().is_some_and(|watched| watched.saw_orphaning)
     }
 
-    /// Fails if the parent has been deleted since the pass began: as far as the cache knows, or
-    /// with `ask`, as the server does.
+    /// Fails if the cache knows the parent to be deleted by now. With `ask`, which is for the moment
+    /// before something that cannot be undone, it asks the server, and fails for a new spec too.
     ///
     /// # Errors
     ///
@@ -75,7 +75,10 @@ impl Pass {
                 .cluster()
                 .read(&Kind::from(parent), key.namespace.as_deref(), &key.name)
                 .await?;
-            now.is_some_and(|now| now.uid() == parent.uid() && !now.is_terminating())
+            now.is_some_and(|now| {
+                (now.uid(), now.generation()) == (parent.uid(), parent.generation())
+                    && !now.is_terminating()
+            })
         } else {
             self.watched().is_none_or(|watched| {
                 watched

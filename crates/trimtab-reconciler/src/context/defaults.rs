@@ -1,4 +1,4 @@
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use trimtab_controller::{Error, Result};
 use trimtab_core::{Action, Change, Lifetime, Object, Plan, Readiness, names};
@@ -27,7 +27,8 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     /// As [`plan`](Self::plan).
     pub async fn plan_against(&self, desired: Vec<Object>, live: &[Object]) -> Result<Plan> {
         let keys: HashSet<_> = desired.iter().map(|object| object.key().clone()).collect();
-        let convergence = self.convergence(|_| true);
+        let is_own = |kind: &Kind| self.node().is_none_or(|node| node.kinds.contains(kind));
+        let convergence = self.convergence(is_own);
         let mut plan = if self.is_preview() {
             match convergence.plan_against(desired.clone(), live).await {
                 Err(error)
@@ -37,20 +38,21 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
                         .any(|it| matches!(it, RuntimeError::Forbidden { .. })) =>
                 {
                     self.run.progress.lock().local.extend(self.step);
-                    self.convergence(|_| true).plan_against(desired, live).await?
+                    self.convergence(is_own).plan_against(desired, live).await?
                 }
                 plan => plan?,
             }
         } else {
             convergence.plan_against(desired, live).await?
         };
-        if let Some(node) = self.node() {
+        if self.step.is_some() {
             let is_claimed = |key: &_| self.run.progress.lock().desired.contains_key(key);
-            let mut unwanted = convergence
-                .unwanted(|key| !node.declares(key) || keys.contains(key) || is_claimed(key))
-                .await?;
+            let mut unwanted =
+                convergence.unwanted(|key| keys.contains(key) || is_claimed(key)).await?;
             unwanted.retain(|change| {
-                change.live().is_some_and(|live| self.run.graph.step_of(live) == self.step)
+                change.live().is_some_and(|live| {
+                    self.run.graph.step_of(live) == self.step && !self.keeps(live)
+                })
             });
             let proposed =
                 unwanted.with(Action::Delete).map(|change| change.key().clone()).collect();
@@ -76,16 +78,48 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
             if plan.to_apply().next().is_some() {
                 // The garbage collector strips owner references when the parent is orphaned, and
                 // we may hear of the child first. Putting one back would get the child deleted.
-                pass.confirm_parent(
-                    plan.changed().filter_map(Change::live).any(|live| owner.has_released(live)),
-                )
-                .await?;
+                let may_replace = self.node().is_some_and(|node| node.policy.replace);
+                let mut live = plan.changed().filter_map(Change::live);
+                pass.confirm_parent(live.any(|live| may_replace || owner.has_released(live)))
+                    .await?;
             }
         }
         let applied = self.convergence(|_| true).apply(plan).await;
         applied.done.changed().for_each(|change| pass.changed(self.step_name(), change));
         applied.result?;
         Ok(applied.done)
+    }
+
+    /// As [`apply`](Self::apply), for children whose order is only known from the parent: a stage
+    /// is written once all lower ones are [ready](Self::readiness).
+    ///
+    /// # Errors
+    ///
+    /// Waits at the first stage that is not ready, so nothing of this step's kinds is pruned until
+    /// the last one is. Fails if a write or a child does.
+    pub async fn apply_in_stages<S: Ord>(
+        &self,
+        plan: Plan,
+        stage: impl Fn(&Change) -> S,
+    ) -> Result<Plan> {
+        let (mut done, mut stages) = (Plan::default(), BTreeMap::<_, Plan>::new());
+        for change in plan.into_iter().filter(|change| change.desired().is_some()) {
+            stages.entry(stage(&change)).or_default().extend([change]);
+        }
+        for plan in stages.into_values() {
+            let applied = self.apply(plan).await?;
+            let mut states = Vec::new();
+            for change in applied.changes() {
+                states.push(match change.outcome() {
+                    Some(child) => (change.key(), self.readiness(child).await?),
+                    None => (change.key(), Readiness::Missing),
+                });
+            }
+            states.sort_by_key(|(key, _)| *key);
+            verdict(&states)?;
+            done.extend(applied);
+        }
+        Ok(done)
     }
 
     /// Judges a live child: by its step's rule, else by the reconciler's for its kind, else by the
@@ -157,6 +191,15 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         Ok(live.into_iter().map(Object::parse).collect::<Result<_, _>>()?)
     }
 
+    /// Whether `child` is marked to be kept, or its step has come to keep its children.
+    pub(crate) fn keeps(&self, child: &Object) -> bool {
+        let graph = &self.run.graph;
+        self.run.owner.keeps(child)
+            || graph
+                .step_of(child)
+                .is_some_and(|step| graph.steps[step].policy.lifetime == Lifetime::Kept)
+    }
+
     fn step_name(&self) -> &str {
         let other = if self.pass().parent().is_terminating() { TEARDOWN } else { "prune" };
         self.node().map_or(other, |node| &node.name)
@@ -206,15 +249,6 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         let convergence = Convergence::new(pass.cluster().clone(), run.owner.clone(), live, policy);
         let convergence = convergence.remembering(run.state.memory.clone());
         pass.children().into_iter().fold(convergence, |it, (_, writer)| it.written_by(writer))
-    }
-
-    /// Spares the deletes that `plan` was proposed with, and that a hook has taken out.
-    pub(crate) fn spare(&self, plan: &Plan) {
-        let progress = &mut *self.run.progress.lock();
-        let proposed =
-            self.step.and_then(|step| progress.proposed.remove(&step)).unwrap_or_default();
-        let agreed: HashSet<_> = plan.with(Action::Delete).map(Change::key).collect();
-        progress.spared.extend(proposed.into_iter().filter(|key| !agreed.contains(key)));
     }
 }
 

@@ -84,6 +84,12 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         self.pass().set_condition(type_, holds, reason, message)
     }
 
+    /// Emits an event when the pass ends, if it stores a changed status. A later call with the same
+    /// CamelCase `reason` replaces the note, and an empty note withdraws the event.
+    pub fn announce(&self, reason: &'static str, note: &str) {
+        self.pass().announce(reason, note);
+    }
+
     /// Goes on, and asks for another pass after `delay` at the latest.
     pub fn requeue_after(&self, delay: Duration) {
         self.pass().requeue_after(delay);

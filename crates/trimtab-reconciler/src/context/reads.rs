@@ -87,8 +87,8 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
             Some(children) => parse(&children),
             None => {
                 let mut owned = self
-                    .convergence(|_| true)
-                    .owned(|key| !graph.steps[index].declares(key))
+                    .convergence(|kind| graph.steps[index].kinds.contains(kind))
+                    .owned(|_| false)
                     .await?;
                 owned.retain(|child| graph.step_of(child) == Some(index));
                 parse(&owned)

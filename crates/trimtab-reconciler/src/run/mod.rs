@@ -45,6 +45,11 @@ pub(crate) struct Progress {
     pub(crate) desired: HashMap<ObjectKey, usize>,
     /// The live children of the steps that have been applied or are switched off.
     pub(crate) children: HashMap<usize, Vec<Object>>,
+    /// The steps whose `on_error` ran, and those that are ready or switched off.
+    pub(crate) failed: HashSet<usize>,
+    pub(crate) ready: HashSet<usize>,
+    /// The children that were handed to the default delete hook.
+    pub(crate) condemned: HashSet<ObjectKey>,
     /// The deletes in each step's plan, before its hooks had their say.
     pub(crate) proposed: HashMap<usize, Vec<ObjectKey>>,
     /// What is not to be deleted after all.
@@ -118,15 +123,19 @@ pub(crate) async fn pass<P: Parent, D: Default + Send + 'static>(
             if error.is_wait() { error.with_reason("Terminating") } else { error }
         });
     }
-    match converge(&cx).await {
-        Err(error) if is_failure(&error) && !cx.is_preview() => {
-            cx.run.graph.hooks.on_error(&cx, error).await
-        }
-        result => result,
+    let stops = converge(&cx).await.unwrap_or_else(|stop| vec![stop]);
+    let (failures, mut stops): (Vec<_>, Vec<_>) = stops.into_iter().partition(is_failure);
+    match Error::join(failures) {
+        Some(failure) if cx.is_preview() => stops.push(failure),
+        // A step that waits still does so after the failure of another is swallowed.
+        Some(failure) => stops.extend(cx.run.graph.hooks.on_error(&cx, failure).await.err()),
+        None => {}
     }
+    Error::join(stops).map_or(Ok(()), Err)
 }
 
-async fn converge<P: Parent, D: Send + 'static>(cx: &Context<P, D>) -> Result<()> {
+/// Returns the waits and failures of the steps.
+async fn converge<P: Parent, D: Send + 'static>(cx: &Context<P, D>) -> Result<Vec<Error>> {
     let graph = &cx.run.graph;
     if graph.has_cleanup() {
         cx.pass().add_finalizer(&cx.run.finalizer()).await?;
@@ -139,12 +148,15 @@ async fn converge<P: Parent, D: Send + 'static>(cx: &Context<P, D>) -> Result<()
     if stops.iter().all(Error::is_wait) {
         stops.extend(prune::run(cx).await.err());
     }
-    if let Some(stop) = Error::join(stops) {
-        return Err(stop);
+    if !stops.is_empty() {
+        return Ok(stops);
     }
     let desired: HashSet<_> = cx.run.progress.lock().desired.keys().cloned().collect();
     cx.run.state.memory.retain(|key| desired.contains(key));
-    if cx.is_preview() { Ok(()) } else { graph.hooks.on_success(cx).await }
+    if !cx.is_preview() {
+        graph.hooks.on_success(cx).await?;
+    }
+    Ok(stops)
 }
 
 /// A wait is no failure, and a lost race with another writer is none that a hook should swallow.

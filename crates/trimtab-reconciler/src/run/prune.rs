@@ -13,8 +13,12 @@ const CONCURRENCY: usize = 16;
 pub(super) async fn run<P: Parent, D: Send + 'static>(cx: &Context<P, D>) -> Result<()> {
     let (steps, progress) = (&cx.run.graph.steps, &cx.run.progress);
     // A step that has not been applied might desire any object of its kinds.
-    let unapplied: Vec<_> =
-        (0..steps.len()).filter(|it| !progress.lock().children.contains_key(it)).collect();
+    let unapplied: Vec<_> = {
+        let progress = progress.lock();
+        (0..steps.len())
+            .filter(|it| !progress.children.contains_key(it) || progress.failed.contains(it))
+            .collect()
+    };
     let is_wanted = |key: &_| {
         let progress = progress.lock();
         progress.desired.contains_key(key)
@@ -22,14 +26,22 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(cx: &Context<P, D>) -> Res
             || unapplied.iter().any(|step| steps[*step].declares(key))
     };
     let is_decided = |kind: &_| !unapplied.iter().any(|step| steps[*step].kinds.contains(kind));
-    let plan = cx.convergence(is_decided).unwanted(is_wanted).await?;
+    let mut plan = cx.convergence(is_decided).unwanted(is_wanted).await?;
+    // Until the steps after it are ready, their old Pods may still use what a step has replaced.
+    let unready: Vec<_> =
+        (0..steps.len()).filter(|it| !progress.lock().ready.contains(it)).collect();
+    let is_in_use = |step: usize| unready.iter().any(|later| cx.run.graph.follows(*later, step));
+    let stays =
+        |child: &Object| cx.keeps(child) || cx.run.graph.step_of(child).is_some_and(is_in_use);
+    plan.retain(|change| !change.live().is_some_and(stays));
     if cx.is_preview() {
         let is_unsettled = !progress.lock().unsettled.is_empty();
         preview(cx, "prune", plan, is_unsettled);
         return Ok(());
     }
     if plan.has_changes() {
-        cx.pass().confirm_parent(false).await?;
+        // The spec that dropped these children may have been reverted already.
+        cx.pass().confirm_parent(true).await?;
     }
     remove(cx, plan.with(Action::Delete).filter_map(|change| change.live()).collect()).await
 }

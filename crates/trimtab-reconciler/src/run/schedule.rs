@@ -70,6 +70,8 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(cx: &Context<P, D>) -> Res
             pass.previewed(preview);
         }
     }
+    let is_ready = |index: &usize| phases[*index] == Phase::Ready || !is_on[*index];
+    cx.run.progress.lock().ready = (0..steps.len()).filter(is_ready).collect();
     stops.sort_by_key(|(index, _)| *index);
     Ok(stops.into_iter().map(|(_, stop)| stop).collect())
 }

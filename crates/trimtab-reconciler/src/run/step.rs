@@ -1,6 +1,6 @@
 //! One step in one pass.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use tokio::time::Instant;
 use trimtab_controller::{Error, Preview, Result};
@@ -23,6 +23,7 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
     }
     match converge(cx, index).await {
         Err(error) if is_failure(&error) => {
+            cx.run.progress.lock().failed.insert(index);
             cx.run.graph.steps[index].step.on_error(cx, error).await
         }
         result => result,
@@ -32,18 +33,17 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
 async fn converge<P: Parent, D: Send + 'static>(cx: &Context<P, D>, index: usize) -> Result<()> {
     let step = &cx.run.graph.steps[index].step;
     let (desired, mut plan) = decide(cx, index).await?;
+    // A hook may drop a change, which leaves its child as it is.
+    let mut live: HashMap<_, _> = stored(&plan).collect();
     if plan.has_changes() {
         step.on_diff(cx, &mut plan).await?;
     }
-    cx.spare(&plan);
-    let deletes: Vec<_> = plan.with(Action::Delete).cloned().collect();
+    settle(cx, index, &plan);
     let mut done = step.apply(cx, plan).await?;
-    done.retain(|change| change.action() != Action::Delete);
+    done.retain(|change| change.desired().is_some());
+    live.extend(stored(&done));
 
-    let stored = done.changes().iter().filter(|change| change.desired().is_some());
-    let live: HashMap<_, _> =
-        stored.filter_map(|it| Some((it.key(), it.outcome().or(it.live())?))).collect();
-    let children = desired.iter().filter_map(|key| live.get(key).copied().cloned()).collect();
+    let children = desired.iter().filter_map(|key| live.get(key).cloned()).collect();
     cx.run.progress.lock().children.insert(index, children);
 
     let mut states = Vec::new();
@@ -54,8 +54,24 @@ async fn converge<P: Parent, D: Send + 'static>(cx: &Context<P, D>, index: usize
         });
     }
     limit(cx, index, verdict(&states), done.has_changes())?;
-    done.extend(deletes);
     step.on_success(cx, &done).await
+}
+
+/// The desired objects that exist, as far as the plan knows.
+fn stored(plan: &Plan) -> impl Iterator<Item = (ObjectKey, Object)> {
+    let desired = plan.changes().iter().filter(|change| change.desired().is_some());
+    desired.filter_map(|it| Some((it.key().clone(), it.outcome().or(it.live())?.clone())))
+}
+
+/// Tells the pruning what hooks have added to the plan, and which deletes they have taken out.
+fn settle<P, D>(cx: &Context<P, D>, index: usize, plan: &Plan) {
+    let progress = &mut *cx.run.progress.lock();
+    for change in plan.changes().iter().filter(|change| change.desired().is_some()) {
+        progress.desired.entry(change.key().clone()).or_insert(index);
+    }
+    let agreed: HashSet<_> = plan.with(Action::Delete).map(Change::key).collect();
+    let proposed = progress.proposed.remove(&index).unwrap_or_default();
+    progress.spared.extend(proposed.into_iter().filter(|key| !agreed.contains(key)));
 }
 
 /// Runs the hooks that write nothing. Returns the desired identities in order, and the plan.
@@ -159,7 +175,7 @@ async fn preview<P: Parent, D: Send + 'static>(cx: &Context<P, D>, index: usize)
             return Err(copy);
         }
     };
-    cx.spare(&plan);
+    settle(cx, index, &plan);
     let may_be_held = node.step.has_on_diff() && plan.has_changes();
     plan.retain(|change| change.desired().is_some());
     if !node.policy.replace

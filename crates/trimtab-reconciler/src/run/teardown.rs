@@ -31,7 +31,8 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
             .filter(|child| !child.is_terminating() && is_due(cx, child, &left))
             .collect();
         if due.is_empty() {
-            match left.iter().find(|child| child.is_terminating()) {
+            // Waiting for what the hook made would let the next pass make it again.
+            match left.iter().find(|child| child.is_terminating() && !is_from_hook(child)) {
                 Some(child) => {
                     return Err(Error::wait(format!("{} is still being deleted", child.key())));
                 }
@@ -51,14 +52,21 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
 async fn doomed<P: Parent, D: Send + 'static>(cx: &Context<P, D>) -> Result<Vec<Object>> {
     let (owner, mut children) = (&cx.run.owner, cx.convergence(|_| true).owned(|_| false).await?);
     // The `orphan` finalizer may have come and gone while nobody ran; the stripped references stay.
-    if cx.pass().is_orphaning() || children.iter().any(|child| owner.has_released(child)) {
+    let is_bound = |child: &&Object| {
+        owner.can_reference(child.key()) && !owner.keeps(child) && !is_from_hook(child)
+    };
+    let bound: Vec<_> = children.iter().filter(is_bound).collect();
+    if cx.pass().is_orphaning()
+        || (!bound.is_empty() && bound.iter().all(|child| owner.has_released(child)))
+    {
         return Ok(Vec::new());
     }
     // What the delete hook made is left to the garbage collector: were we to delete it and then
     // fail to remove the finalizer, the hook would make it again.
     children.retain(|child| {
-        !(owner.keeps(child)
+        !(cx.keeps(child)
             || child.is_protected()
+            || owner.has_released(child)
             || (is_from_hook(child) && owner.can_reference(child.key())))
     });
     Ok(children)

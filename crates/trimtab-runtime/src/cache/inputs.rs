@@ -11,7 +11,7 @@ use trimtab_core::Object;
 
 use super::{Cached, Name, Scope, selects, sync::SyncState};
 use crate::{
-    Kind, Kubernetes, Result, Runtime,
+    Error, Kind, Kubernetes, Result, Runtime,
     follow::{Target, Update},
 };
 
@@ -60,6 +60,18 @@ impl Query {
     ///
     /// If a request fails. A missing object or an unserved kind is an empty answer.
     pub async fn fetch(&self, cluster: &Kubernetes, scope: &Scope) -> Result<Vec<Object>> {
+        let (group, kind) = (&self.kind.resource().group, &self.kind.resource().kind);
+        let served = cluster.discover(&self.kind).await?;
+        // Its objects exist, so an empty answer would be wrong.
+        if served.is_none()
+            && let Some(other) =
+                cluster.any_version(group, kind).await?.filter(|it| *it != self.kind)
+        {
+            return Err(Error::Usage(format!(
+                "the cluster serves {other} and not {}; read that version",
+                self.kind
+            )));
+        }
         if let Some(name) = &self.name {
             return Ok(cluster
                 .read(&self.kind, self.namespace(), name)
@@ -67,8 +79,7 @@ impl Query {
                 .into_iter()
                 .collect());
         }
-        let namespaced =
-            cluster.discover(&self.kind).await?.is_some_and(|served| served.namespaced);
+        let namespaced = served.is_some_and(|served| served.namespaced);
         let parts =
             if self.namespace.is_some() { vec![self.namespace()] } else { scope.parts(namespaced) };
         let lists = parts.into_iter().map(|part| cluster.list(&self.kind, part, &self.selector));

@@ -83,7 +83,10 @@ impl Convergence {
             desired.push(self.prepare(served(&object), object, found.as_ref())?);
             live.extend(found);
         }
-        let classified = classify(self.policy.mode, desired, live, &self.memory.0.lock())?;
+        // Whoever reviews the plan must see a replacement as one, and only the server can tell.
+        let is_forced = self.policy.mode == Mode::Always && self.policy.depth != Depth::Quick;
+        let mode = if is_forced { Mode::DryRun } else { self.policy.mode };
+        let classified = classify(mode, desired, live, &self.memory.0.lock())?;
 
         let asks = match self.policy.depth {
             Depth::Quick => self.policy.mode == Mode::DryRun,
@@ -110,6 +113,9 @@ impl Convergence {
         for change in plan.changes_mut() {
             if adopted.contains(change.key()) {
                 change.adopt();
+            }
+            if is_forced && !self.policy.create_once {
+                change.force();
             }
             self.note_takeover(change);
         }
@@ -156,6 +162,10 @@ impl Convergence {
                 if self.policy.adopt
                     || merge_managers(live, self.owner.manager(), &former).is_some() =>
             {
+                Ok(true)
+            }
+            // A takeover that got the former manager's fields, and was cut off before its apply.
+            Claim::Nobody if !former.is_empty() && self.owner.has_applied_unmarked(live) => {
                 Ok(true)
             }
             _ => Err(Error::Unowned(key())),

@@ -18,9 +18,7 @@ impl Convergence {
             store.synced().await?;
             let others =
                 store.labelled(&self.owner).into_iter().filter(|cached| !skip(&cached.key()));
-            let ours = others
-                .map(|cached| cached.object())
-                .filter(|live| self.owner.claim(live) == Claim::Ours);
+            let ours = others.map(|cached| cached.object()).filter(|live| self.is_ours(live));
             owned.extend(ours.map(|live| (live.key().clone(), live)));
         }
         Ok(owned.into_values().collect())
@@ -76,10 +74,7 @@ impl Convergence {
         let Some(served) = self.cluster.discover(&Kind::from(live)).await? else { return Ok(true) };
         let (mut live, mut attempts) = (live.clone(), Contention::default());
         loop {
-            if self.owner.claim(&live) != Claim::Ours
-                || live.is_protected()
-                || self.owner.keeps(&live)
-            {
+            if !self.is_ours(&live) || live.is_protected() || self.owner.keeps(&live) {
                 return Ok(false);
             }
             match self.remove(&served, &live).await {
@@ -90,6 +85,14 @@ impl Convergence {
                 Some(now) if now.uid() == live.uid() => live = now,
                 _ => return Ok(true),
             }
+        }
+    }
+
+    /// A former manager's apply of the owner's mark is as good a proof as our own.
+    fn is_ours(&self, live: &Object) -> bool {
+        match self.owner.claim(live) {
+            Claim::Manager(manager) => self.policy.former_managers.contains(&manager),
+            claim => claim == Claim::Ours,
         }
     }
 

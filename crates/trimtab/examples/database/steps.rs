@@ -12,7 +12,6 @@ use super::objects::{self, Database};
 
 pub(crate) const APPROVE: &str = "example.trimtab.dev/approve";
 
-// ANCHOR: steps
 pub(crate) fn reconciler() -> Reconciler<Database> {
     let mut db = Reconciler::new();
     // The volume outlives its database, so the password to it must too.
@@ -23,12 +22,10 @@ pub(crate) fn reconciler() -> Reconciler<Database> {
     );
     db.add(step("migration", objects::migration).after(server).create_once());
     db.add(step("budget", objects::budget).when(|db: &Database| db.spec.protected));
-    db.hooks(Lifecycle).makes::<Job>();
+    db.hooks(Lifecycle { server }).makes::<Job>();
     db
 }
-// ANCHOR_END: steps
 
-// ANCHOR: server
 struct Server {
     password: Handle<Secret>,
 }
@@ -57,10 +54,10 @@ impl Step<Database> for Server {
         }
     }
 }
-// ANCHOR_END: server
 
-// ANCHOR: hooks
-struct Lifecycle;
+struct Lifecycle {
+    server: Handle<StatefulSet>,
+}
 
 impl Hooks<Database> for Lifecycle {
     async fn on_success(&self, cx: &Context<Database>) -> Result<()> {
@@ -70,11 +67,10 @@ impl Hooks<Database> for Lifecycle {
     }
 
     async fn delete(&self, cx: &Context<Database>) -> Result<()> {
-        // One that never ran has nothing to save.
-        if cx.status()?.endpoint.is_some() {
+        // There is nothing to save if it never ran, or foreground deletion has taken the server.
+        if cx.status()?.endpoint.is_some() && !cx.children(self.server).await?.is_empty() {
             cx.ensure(vec![objects::backup(cx.parent())?]).await?;
         }
         Ok(())
     }
 }
-// ANCHOR_END: hooks

@@ -188,3 +188,15 @@ async fn shutdown_lets_a_pass_finish() {
     assert!(condition(&world.get::<Kiln>("small").await, "Ready").starts_with("True"));
     assert!(!world.has::<ConfigMap>("late").await);
 }
+
+#[tokio::test]
+async fn a_kind_that_cannot_be_listed_holds_only_its_own_step() {
+    let world = World::new().await;
+    let mut kilns = kilns();
+    kilns.add(step("account", |_: &Kiln| None::<k8s_openapi::api::core::v1::ServiceAccount>));
+    world.tap.inject(Match::verb(Verb::List).resource("serviceaccounts"), Fault::Status(500));
+    let _running = world.start(kilns).await;
+    world.kiln("small", &["front"]).await;
+    world.reports::<Kiln>("small", "AccountReady", "cannot list ServiceAccount").await;
+    assert!(world.has::<ConfigMap>("front").await);
+}

@@ -123,7 +123,7 @@ async fn every_hook_runs_in_its_place_and_can_call_its_default() {
     pass(1, "diff; on_diff 1 create, 0 unchanged; apply; readiness; on_success 1 create, 0 unchanged; parent on_success").await;
     world.edit::<Kiln>("small", json!({"spec": {"maps": ["b"]}})).await;
     let tally = "1 create, 1 delete, 0 unchanged";
-    pass(2, &format!("diff; on_diff {tally}; apply; readiness; on_success {tally}; delete a; parent on_success")).await;
+    pass(2, &format!("diff; on_diff {tally}; apply; readiness; on_success 1 create, 0 unchanged; delete a; parent on_success")).await;
     assert_eq!(note(&world.get("b").await), "celadon", "each pass starts with fresh data");
 
     world.edit::<Kiln>("small", json!({"spec": {"note": "harmless"}})).await;
@@ -138,6 +138,65 @@ async fn every_hook_runs_in_its_place_and_can_call_its_default() {
     world.delete::<Kiln>("small").await;
     world.gone::<Kiln>("small").await;
     assert_eq!(diary.take()[..2], ["parent delete", "delete b"]);
+}
+
+/// Forwards to a step that has no hooks, and swallows every failure.
+struct Lenient<S>(S);
+
+impl<S: Step<Kiln>> Step<Kiln> for Lenient<S> {
+    type Child = S::Child;
+
+    async fn desired(&self, cx: &Context<Kiln>) -> Result<Vec<S::Child>> {
+        self.0.desired(cx).await
+    }
+
+    async fn readiness(&self, cx: &Context<Kiln>, child: &Object) -> Result<Readiness> {
+        match child.key().name.as_str() {
+            "cracked" => Ok(Readiness::Failed("cracked".into())),
+            _ => self.0.readiness(cx, child).await,
+        }
+    }
+
+    async fn on_error(&self, _: &Context<Kiln>, _: Error) -> Result<()> {
+        Ok(())
+    }
+
+    async fn delete(&self, cx: &Context<Kiln>, child: &Object) -> Result<()> {
+        self.0.delete(cx, child).await
+    }
+}
+
+impl Hooks<Kiln> for Lenient<()> {
+    async fn on_error(&self, _: &Context<Kiln>, _: Error) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn a_forwarded_default_deletes_but_not_after_a_swallowed_failure() {
+    let world = World::new().await;
+    let mut kilns = Reconciler::<Kiln>::new();
+    kilns.add(step("maps", Lenient(Frozen)));
+    let _running = world.start(kilns).await;
+    world.kiln("small", &["old"]).await;
+    world.ready::<Kiln>("small").await;
+    for (successor, old_stays) in [("cracked", true), ("sound", false)] {
+        world.edit::<Kiln>("small", json!({"spec": {"maps": [successor]}})).await;
+        world.ready::<Kiln>("small").await;
+        assert_eq!(world.has::<ConfigMap>("old").await, old_stays);
+    }
+}
+
+#[tokio::test]
+async fn swallowing_one_steps_failure_does_not_hide_anothers_wait() {
+    let world = World::new().await;
+    let mut kilns = Reconciler::<Kiln>::new();
+    kilns.add(step("fails", |_: &Kiln| Result::<ConfigMap>::Err(Error::retry("cracked"))));
+    kilns.add(step("waits", |_: &Kiln| Result::<ConfigMap>::Err(Error::wait("cooling"))));
+    kilns.hooks(Lenient(()));
+    let _running = world.start(kilns).await;
+    world.kiln("small", &[]).await;
+    world.reports::<Kiln>("small", "Ready", "False Waiting: step waits: cooling").await;
 }
 
 /// Reads its live objects itself, and never updates.
@@ -244,5 +303,5 @@ fn an_operator_that_is_put_together_wrongly_does_not_start() {
             .contains("another reconciler")
     );
     assert!(problem(|app| _ = app.finalizer("bare")).contains("cannot be a finalizer"));
-    assert!(problem(|_| ()).contains("share a field manager"));
+    assert!(problem(|_| ()).contains("would fight over the conditions"));
 }

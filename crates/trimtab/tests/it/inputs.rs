@@ -142,3 +142,33 @@ async fn a_trigger_or_a_delay_queues_a_parent() {
     world.kiln("restless", &[]).await;
     diary.reaches(3).await;
 }
+
+#[tokio::test]
+async fn an_input_kind_that_is_served_at_another_version_is_not_taken_for_empty() {
+    #[derive(
+        kube::CustomResource,
+        Clone,
+        Debug,
+        serde::Deserialize,
+        serde::Serialize,
+        schemars::JsonSchema,
+    )]
+    #[kube(group = "test.trimtab.dev", version = "v1beta1", kind = "Burner", namespaced)]
+    struct OldBurnerSpec {}
+
+    let world = World::new().await;
+    let mut kilns = Reconciler::<Kiln>::new();
+    let count = async |cx: Context<Kiln>| {
+        Result::Ok(cx.get_opt::<Burner>("b").await?.map(|_| map("lit", "")))
+    };
+    kilns.add(step("count", count).reads::<Burner>());
+    let _running = world.start(kilns).await;
+    world.kiln("small", &[]).await;
+    world
+        .reports::<Kiln>(
+            "small",
+            "Stalled",
+            "the cluster serves Burner (test.trimtab.dev/v1) and not",
+        )
+        .await;
+}

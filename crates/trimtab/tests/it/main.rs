@@ -22,6 +22,7 @@ mod preview;
 mod program;
 mod secrets;
 mod status;
+mod sweep;
 mod teardown;
 mod webapp;
 mod world;

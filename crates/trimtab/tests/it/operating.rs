@@ -19,7 +19,7 @@ async fn an_edit_is_served_ahead_of_two_thousand_parents_being_resynced() {
     let visit = move |cx: Context<Kiln>| {
         let (seen, gate) = (seen.clone(), gate.clone());
         async move {
-            seen.add(cx.parent().spec.note.clone());
+            seen.add(cx.parent().name_any());
             gate.acquire().await.unwrap().forget();
             None::<ConfigMap>
         }
@@ -35,14 +35,18 @@ async fn an_edit_is_served_ahead_of_two_thousand_parents_being_resynced() {
     diary.take();
     running.trigger.queue_all();
     diary.reaches(16).await;
-    world.create(&Kiln::new("edited", crate::world::typed(json!({"note": "new"})))).await;
+    let is_waiting = |name: &String| !diary.read().contains(name);
+    let edited = (0..2000).map(|n| format!("k{n}")).find(is_waiting).unwrap();
+    world.edit::<Kiln>(&edited, json!({"spec": {"note": "new"}})).await;
+    // The edited one is queued already, so only a later event can show that its own has arrived.
+    world.kiln("witness", &[]).await;
     let queued = || async {
         Some(running.probes.sum("workqueue_depth").await).filter(|it| *it == 1985).ok_or("not yet")
     };
     eventually("the change to be queued", queued).await;
     turns.add_permits(1);
     diary.reaches(17).await;
-    assert_eq!(diary.read()[16..], ["new"]);
+    assert_eq!(diary.read()[16..], [edited]);
 }
 
 #[tokio::test]
@@ -79,15 +83,12 @@ async fn the_operator_outlives_late_crds_and_a_restart_of_the_server() {
 #[tokio::test]
 async fn controllers_share_their_watches_and_keep_to_their_own_children() {
     let world = World::new().await;
-    let mut second = Reconciler::<Kiln>::new();
-    second.add(step("other", |_: &Kiln| map("other", "")));
-    second.field_manager("second");
     let mut burners = Reconciler::<Burner>::new();
     burners.add(step("flue", |_: &Burner| map("flue", "")));
-    let running = Running::start(world.operator().with(second).with(burners), kilns()).await;
+    let running = Running::start(world.operator().with(burners), kilns()).await;
     world.kiln("small", &["a"]).await;
     world.create(&Burner::new("small", BurnerSpec::default())).await;
-    running.idle_after(3).await;
+    running.idle_after(2).await;
     running.recheck(1).await;
 
     let mut watched: Vec<_> =
@@ -96,7 +97,7 @@ async fn controllers_share_their_watches_and_keep_to_their_own_children() {
     assert_eq!(watched, ["burners", "configmaps", "kilns"]);
     assert_eq!(
         world.writes("configmaps").len(),
-        3,
+        2,
         "each made its child, and none pruned another's"
     );
 }
@@ -119,4 +120,33 @@ async fn metrics_have_controller_runtimes_names_and_no_objects() {
         assert!(text.lines().any(|line| line == series), "{series} in\n{text}");
     }
     assert!(!text.contains("unmentionable") && !text.contains(&world.namespace));
+}
+
+#[test]
+fn a_namespaced_install_is_granted_across_the_cluster_only_what_has_to_be() {
+    let mut kilns = kilns();
+    let gateways = Kind::new("gateway.networking.k8s.io/v1", "GatewayClass").cluster_scoped();
+    kilns.retired_kind(gateways).rule("", "pods/log", &["get"]).cluster_rule(
+        "",
+        "nodes",
+        &["list"],
+    );
+    let operator = Operator::new("kilns").with(kilns).namespaces(["yard"]);
+    let manifests = operator.manifests(&trimtab::controller::Install::new("home")).unwrap();
+    let granted = |kind: &str| {
+        let role = manifests.iter().find(|it| it.key().kind == kind).unwrap().value();
+        json!(
+            role["rules"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .flat_map(|rule| rule["resources"].as_array().unwrap())
+                .collect::<Vec<_>>()
+        )
+    };
+    assert_eq!(granted("ClusterRole"), json!(["gatewayclasses", "nodes"]));
+    assert_eq!(
+        granted("Role"),
+        json!(["configmaps", "events", "kilns", "kilns/status", "kilns/finalizers", "pods/log"])
+    );
 }

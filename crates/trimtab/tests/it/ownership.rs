@@ -281,3 +281,76 @@ async fn a_cluster_scoped_parent_references_children_in_any_namespace() {
     api.delete("deep", &DeleteParams::default()).await.unwrap();
     until_gone(&api, "deep").await;
 }
+
+#[tokio::test]
+async fn a_child_is_not_pruned_for_a_spec_that_was_reverted_meanwhile() {
+    let world = World::new().await;
+    let running = world.start(kilns()).await;
+    world.kiln("small", &["precious"]).await;
+    running.idle_after(1).await;
+    let hang = world.tap.inject(Match::writes().name("other"), Fault::Hang);
+    world.edit::<Kiln>("small", json!({"spec": {"maps": ["other"]}})).await;
+    hang.hit().await;
+    let lag = world.tap.pause_watches(Match::any());
+    world.edit::<Kiln>("small", json!({"spec": {"maps": ["precious"]}})).await;
+    hang.remove();
+    running.idle_after(2).await;
+    lag.remove();
+    world.ready::<Kiln>("small").await;
+    assert_eq!(world.writes("configmaps"), ["apply precious", "apply other", "delete other"]);
+}
+
+#[tokio::test]
+async fn a_replaced_child_stays_until_the_steps_after_it_are_ready() {
+    let world = World::new().await;
+    let mut kilns = Reconciler::<Kiln>::new();
+    let config = kilns.add(step("maps", maps));
+    let user = |kiln: &Kiln| match kiln.spec.note.as_str() {
+        "hold" => Err(trimtab::Error::wait("held")),
+        _ => Ok(None::<ServiceAccount>),
+    };
+    kilns.add(step("user", user).after(config));
+    let _running = world.start(kilns).await;
+    world.kiln("small", &["v1"]).await;
+    world.ready::<Kiln>("small").await;
+    world.edit::<Kiln>("small", json!({"spec": {"maps": ["v2"], "note": "hold"}})).await;
+    world.reports::<Kiln>("small", "Ready", "held").await;
+    assert!(world.has::<ConfigMap>("v1").await);
+    world.edit::<Kiln>("small", json!({"spec": {"note": ""}})).await;
+    world.gone::<ConfigMap>("v1").await;
+}
+
+#[tokio::test]
+async fn a_new_field_manager_prunes_what_the_old_one_made_and_a_new_keep_counts_at_once() {
+    let world = World::new().await;
+    let mut before = kilns();
+    before.add(step("vault", |_: &Kiln| map("vault", "")));
+    let running = world.start(before).await;
+    world.kiln("small", &["stays", "goes"]).await;
+    world.ready::<Kiln>("small").await;
+    running.stop().await;
+
+    let mut after = kilns();
+    after.add(step("vault", |_: &Kiln| None::<ConfigMap>).keep());
+    after.field_manager("new").take_over_from(&world.namespace);
+    world.edit::<Kiln>("small", json!({"spec": {"maps": ["stays"]}})).await;
+    let _running = world.start(after).await;
+    world.ready::<Kiln>("small").await;
+    assert!(!world.has::<ConfigMap>("goes").await && world.has::<ConfigMap>("vault").await);
+}
+
+#[tokio::test]
+async fn a_takeover_whose_apply_failed_is_finished_later() {
+    let world = World::new().await;
+    let params = kube::api::PostParams { field_manager: Some("by-hand".into()), dry_run: false };
+    world.api().create(&params, &map("front", "old")).await.unwrap();
+    let mut kilns = kilns();
+    kilns.take_over_from("by-hand");
+    // The first apply is the create that finds the object; the second follows the takeover.
+    let refused =
+        world.tap.inject(Match::verb(Verb::Apply).name("front").nth(2), Fault::Status(500));
+    let _running = world.start(kilns).await;
+    world.kiln("small", &["front"]).await;
+    world.ready::<Kiln>("small").await;
+    assert_eq!((refused.hits().len(), note(&world.get("front").await)), (1, ""));
+}

@@ -141,3 +141,14 @@ async fn a_finalizer_stays_ours_after_another_name_is_chosen() {
     world.delete::<Kiln>("small").await;
     world.gone::<Kiln>("small").await;
 }
+
+#[tokio::test]
+async fn a_child_that_was_released_by_hand_stays_and_the_others_go() {
+    let (world, running) = ready_chain().await;
+    running.stop().await;
+    world.edit::<ConfigMap>("second", json!({"metadata": {"ownerReferences": null}})).await;
+    world.delete::<Kiln>("small").await;
+    let _running = world.start(chain()).await;
+    world.gone::<Kiln>("small").await;
+    assert_eq!(world.writes("configmaps"), ["apply farewell", "delete third", "delete first"]);
+}

@@ -140,6 +140,18 @@ impl Object {
         items(&self.metadata()["ownerReferences"]).iter().any(|owner| owner["uid"] == uid)
     }
 
+    /// Whether deleting this destroys `other`, as it is its Namespace or its definition.
+    pub fn holds(&self, other: &ObjectKey) -> bool {
+        let spec = &self.value()["spec"];
+        match self.key().group_kind() {
+            ("", "Namespace") => other.namespace.as_ref() == Some(&self.key().name),
+            ("apiextensions.k8s.io", "CustomResourceDefinition") => {
+                spec["group"] == other.group && spec["names"]["kind"] == other.kind
+            }
+            _ => false,
+        }
+    }
+
     /// The entry of `status.conditions` with this type.
     pub fn condition(&self, type_: &str) -> Option<&Value> {
         items(&self.value()["status"]["conditions"]).iter().find(|c| c["type"] == type_)

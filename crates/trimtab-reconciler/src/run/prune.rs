@@ -1,6 +1,6 @@
 //! Deletes the children that no step wants any more, once, at the end of a pass.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use futures::{StreamExt, stream};
 use trimtab_controller::{Error, Preview, Result};
@@ -34,6 +34,7 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(cx: &Context<P, D>) -> Res
     let stays =
         |child: &Object| cx.keeps(child) || cx.run.graph.step_of(child).is_some_and(is_in_use);
     plan.retain(|change| !change.live().is_some_and(stays));
+    spare_containers(cx, &mut plan).await?;
     if cx.is_preview() {
         let is_unsettled = !progress.lock().unsettled.is_empty();
         preview(cx, "prune", plan, is_unsettled);
@@ -44,6 +45,23 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(cx: &Context<P, D>) -> Res
         cx.pass().confirm_parent(true).await?;
     }
     remove(cx, plan.with(Action::Delete).filter_map(|change| change.live()).collect()).await
+}
+
+/// Takes back the delete of a Namespace or a definition that holds a child which stays.
+pub(super) async fn spare_containers<P: Parent, D: Send + 'static>(
+    cx: &Context<P, D>,
+    plan: &mut Plan,
+) -> Result<()> {
+    if !plan.changed().any(|change| rank(change.key()) == 0) {
+        return Ok(());
+    }
+    let going: HashSet<_> = plan.changed().map(|change| change.key().clone()).collect();
+    let staying = cx.convergence(|_| true).owned(|key| going.contains(key)).await?;
+    let holds_any = |live: &Object| {
+        staying.iter().any(|child| !child.is_terminating() && live.holds(child.key()))
+    };
+    plan.retain(|change| !change.live().is_some_and(holds_any));
+    Ok(())
 }
 
 pub(super) fn preview<P: Parent, D: Send + 'static>(

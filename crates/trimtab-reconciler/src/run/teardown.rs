@@ -1,7 +1,7 @@
 //! Takes a deleted parent down. It works from the live children and never asks what is desired.
 
 use trimtab_controller::{Error, Result};
-use trimtab_core::{Change, Object, names};
+use trimtab_core::{Change, Object, Plan, names};
 
 use super::prune;
 use crate::{Context, Parent, graph::TEARDOWN};
@@ -69,7 +69,9 @@ async fn doomed<P: Parent, D: Send + 'static>(cx: &Context<P, D>) -> Result<Vec<
             || owner.has_released(child)
             || (is_from_hook(child) && owner.can_reference(child.key())))
     });
-    Ok(children)
+    let mut plan: Plan = children.into_iter().map(Change::delete).collect();
+    prune::spare_containers(cx, &mut plan).await?;
+    Ok(plan.changes().iter().filter_map(Change::live).cloned().collect())
 }
 
 fn is_from_hook(child: &Object) -> bool {

@@ -2,10 +2,7 @@
 
 use trimtab_core::{Action, Change, ObjectKey, Plan};
 
-use super::{
-    Progress, Set,
-    survey::{Survey, holds},
-};
+use super::{Progress, Set, survey::Survey};
 use crate::{Applied, Convergence, Depth, Error, Manifests, Result};
 
 impl Set {
@@ -81,7 +78,7 @@ impl Set {
                 return Some(Error::Immutable { key: change.key().clone().into(), fields });
             }
             let member =
-                plan.changes().iter().find(|it| it.live().is_some() && holds(live, it.key()))?;
+                plan.changes().iter().find(|it| it.live().is_some() && live.holds(it.key()))?;
             Some(Error::Usage(format!(
                 "replacing {} would destroy {}; undo that change, or prune both first",
                 change.key(),

@@ -126,7 +126,7 @@ impl Set {
             let Some(live) = change.live() else { continue };
             let reason = if live.label(names::SET_ID).is_some() {
                 Some("it is the inventory of a set".into())
-            } else if let Some(member) = staying.iter().find(|member| holds(live, member)) {
+            } else if let Some(member) = staying.iter().find(|member| live.holds(member)) {
                 Some(format!("deleting it would destroy {member}"))
             } else {
                 let inventory = self.inventory_in(live).await?;
@@ -154,17 +154,5 @@ impl Set {
             }
         }
         Ok(None)
-    }
-}
-
-/// Whether deleting `container` destroys `member`.
-pub(super) fn holds(container: &Object, member: &ObjectKey) -> bool {
-    let spec = &container.value()["spec"];
-    match container.key().group_kind() {
-        ("", "Namespace") => member.namespace.as_ref() == Some(&container.key().name),
-        ("apiextensions.k8s.io", "CustomResourceDefinition") => {
-            spec["group"] == member.group && spec["names"]["kind"] == member.kind
-        }
-        _ => false,
     }
 }

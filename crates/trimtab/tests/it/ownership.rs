@@ -354,3 +354,29 @@ async fn a_takeover_whose_apply_failed_is_finished_later() {
     world.ready::<Kiln>("small").await;
     assert_eq!((refused.hits().len(), note(&world.get("front").await)), (1, ""));
 }
+
+#[tokio::test]
+async fn a_namespace_is_not_deleted_from_under_a_child_that_stays() {
+    use k8s_openapi::api::core::v1::Namespace;
+    let world = World::new().await;
+    let annex = format!("{}-annex", world.namespace);
+    let namespace: Namespace = typed(json!({"metadata": {"name": annex}}));
+    let vault: ConfigMap = typed(json!({"metadata": {"name": "vault", "namespace": annex}}));
+    let mut kilns = Reconciler::<Kiln>::new();
+    let home = kilns.add(
+        step("home", move |_: &Kiln| namespace.clone()).when(|kiln| kiln.spec.note.is_empty()),
+    );
+    kilns.add(step("vault", move |_: &Kiln| vault.clone()).after(home).keep());
+    let _running = crate::world::Running::start(
+        world.operator().namespaces([&world.namespace, &annex]),
+        kilns,
+    )
+    .await;
+    world.kiln("small", &[]).await;
+    world.ready::<Kiln>("small").await;
+    world.edit::<Kiln>("small", json!({"spec": {"note": "off"}})).await;
+    world.ready::<Kiln>("small").await;
+    world.delete::<Kiln>("small").await;
+    world.gone::<Kiln>("small").await;
+    assert_eq!(world.tap.count(Verb::Delete), 0);
+}

@@ -1,6 +1,7 @@
 //! Reads BOSH manifests: ops files, variables, credentials, add-ons and links.
 //!
-//! The crate reads no file and needs no cluster. A manifest goes through three types:
+//! The feature `operator` adds the module of that name, which runs manifests on Kubernetes. The
+//! rest reads no file and needs no cluster. A manifest goes through three types:
 //! a [`Template`] takes [`Ops`] and generates credentials; with [`Vars`] it becomes
 //! [`Interpolated`], which is what `bosh interpolate` prints; and that can be read as a typed
 //! [`Manifest`].
@@ -39,6 +40,8 @@ mod interpolated;
 pub mod links;
 pub mod manifest;
 pub mod names;
+#[cfg(feature = "operator")]
+pub mod operator;
 mod ops;
 mod path;
 mod placeholder;

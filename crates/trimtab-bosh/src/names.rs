@@ -56,6 +56,18 @@ pub fn containers(group: &InstanceGroup) -> Result<BTreeMap<String, String>> {
     distinct(&format!("instance group {:?}", group.name), "jobs", names)
 }
 
+/// The deployment's name as the value of a label.
+#[cfg(feature = "operator")]
+pub(crate) fn label(deployment: &str) -> String {
+    legal(&[deployment], LABEL, is_domain)
+}
+
+/// The Secret that holds the full manifest.
+#[cfg(feature = "operator")]
+pub(crate) fn manifest(deployment: &str) -> String {
+    legal(&[deployment, ".desired-manifest"], DOMAIN, is_domain)
+}
+
 fn is_label(name: &str) -> bool {
     is_domain(name) && !name.contains('.')
 }

@@ -125,7 +125,7 @@ impl Template {
         names
     }
 
-    fn declarations(&self) -> Result<Vec<Declaration<'_>>> {
+    pub(crate) fn declarations(&self) -> Result<Vec<Declaration<'_>>> {
         if !self.value.is_object() {
             return Ok(Vec::new());
         }

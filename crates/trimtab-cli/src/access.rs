@@ -24,6 +24,10 @@ impl Access {
         self.namespace.as_deref()
     }
 
+    pub(crate) fn names_a_cluster(&self) -> bool {
+        self.context.is_some() || self.kubeconfig.is_some()
+    }
+
     pub(crate) async fn connect(&self) -> Result<Kubernetes> {
         let cluster =
             Kubernetes::from_kubeconfig(self.kubeconfig.as_deref(), self.context.as_deref())

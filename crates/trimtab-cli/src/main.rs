@@ -1,6 +1,7 @@
 //! The `trimtab` command. Each subcommand is a module with its arguments and a `run`.
 
 mod access;
+mod bosh;
 mod changes;
 mod failure;
 mod object;
@@ -47,6 +48,9 @@ enum Command {
     Import(object::Read),
     /// Print the manifests as they are read; needs no cluster
     Render(render::Render),
+    /// Interpolate BOSH manifests, and run them
+    #[command(subcommand)]
+    Bosh(bosh::Command),
     /// Print the script that completes this command in a shell
     Completion {
         /// The shell
@@ -63,6 +67,7 @@ async fn run(Cli { command, access }: Cli) -> Result<ExitCode> {
         Command::Get(arguments) => arguments.run(&access).await?,
         Command::Import(arguments) => arguments.import(&access).await?,
         Command::Render(arguments) => arguments.run()?,
+        Command::Bosh(command) => return command.run(&access).await,
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "trimtab", &mut script);

@@ -29,7 +29,10 @@
 //! | `cli` | yes | `Operator::main` |
 //! | `syncer` | no | `syncer`: sync and collect things outside the cluster |
 //! | `provider` | no | `provider`: one set of controllers for each tenant |
+//! | `bosh` | no | `bosh`: BOSH manifests, and the BOSHDeployment operator |
 
+#[cfg(feature = "bosh")]
+pub use trimtab_bosh as bosh;
 #[cfg(feature = "controller")]
 pub use trimtab_controller::{self as controller, Error, Operator, Result, Status, Trigger};
 pub use trimtab_core::{self as core, Action, Change, Mode, Object, ObjectKey, Plan, Readiness};

@@ -24,28 +24,73 @@ type Problem = String;
 /// For each variable that cannot be generated yet, those that it waits for.
 type Waits<'a> = BTreeMap<&'a str, Vec<String>>;
 
-/// Generates in rounds: each makes, in parallel, everything that the rounds before it allow.
+type Make = fn(&Recipe, &Vars) -> Result<Value, Problem>;
+
+/// Generates every variable that `known` lacks.
 pub(crate) fn missing(file: &str, declarations: &[Declaration<'_>], known: &Vars) -> Result<Vars> {
+    in_rounds(file, declarations, known, Recipe::make)
+}
+
+/// Generates at most `limit` of them, from those that need nothing but `known`.
+#[cfg(feature = "operator")]
+pub(crate) fn batch(
+    file: &str,
+    declarations: &[Declaration<'_>],
+    known: &Vars,
+    limit: usize,
+) -> Result<Vars> {
+    round(file, declarations, known, limit, Recipe::make)
+}
+
+/// A value of the right shape, and no secret, for each variable that would be generated.
+#[cfg(feature = "operator")]
+pub(crate) fn stand_ins(
+    file: &str,
+    declarations: &[Declaration<'_>],
+    known: &Vars,
+) -> Result<Vars> {
+    in_rounds(file, declarations, known, |recipe, _| Ok(recipe.stand_in()))
+}
+
+/// Each round makes, in parallel, everything that the rounds before it allow.
+fn in_rounds(
+    file: &str,
+    declarations: &[Declaration<'_>],
+    known: &Vars,
+    make: Make,
+) -> Result<Vars> {
     let (mut vars, mut generated) = (known.clone(), Vars::new());
     loop {
-        let (ready, waits) = next_round(file, declarations, &vars)?;
-        if let Some(cycle) = cycle(&waits) {
-            let problem = format!(
-                "depends on itself ({}); make one of them a root CA, or give it a value",
-                cycle.join(" needs ")
-            );
-            return Err(Error::variable(file, cycle[0], problem));
-        }
-        if ready.is_empty() {
+        let made = round(file, declarations, &vars, usize::MAX, make)?;
+        if made.is_empty() {
             return Ok(generated);
         }
-        let values = in_parallel(&ready, |(_, recipe)| recipe.make(&vars));
-        for ((name, _), value) in ready.iter().zip(values) {
-            let value = value.map_err(|problem| Error::variable(file, name, problem))?;
-            vars.insert(*name, value.clone());
-            generated.insert(*name, value);
-        }
+        vars.merge(made.clone());
+        generated.merge(made);
     }
+}
+
+fn round(
+    file: &str,
+    declarations: &[Declaration<'_>],
+    vars: &Vars,
+    limit: usize,
+    make: Make,
+) -> Result<Vars> {
+    let (mut ready, waits) = next_round(file, declarations, vars)?;
+    if let Some(cycle) = cycle(&waits) {
+        let problem = format!(
+            "depends on itself ({}); make one of them a root CA, or give it a value",
+            cycle.join(" needs ")
+        );
+        return Err(Error::variable(file, cycle[0], problem));
+    }
+    ready.truncate(limit);
+    let (values, mut made) = (in_parallel(&ready, |(_, recipe)| make(recipe, vars)), Vars::new());
+    for ((name, _), value) in ready.iter().zip(values) {
+        made.insert(*name, value.map_err(|problem| Error::variable(file, name, problem))?);
+    }
+    Ok(made)
 }
 
 fn next_round<'a>(

@@ -45,6 +45,19 @@ impl Recipe {
         }
     }
 
+    /// What [`make`](Self::make) returns, with one fixed text in every field.
+    #[cfg(feature = "operator")]
+    pub(super) fn stand_in(&self) -> Value {
+        const TEXT: &str = "not-generated-yet";
+        let fields: &[&str] = match self {
+            Self::Password { .. } => return TEXT.into(),
+            Self::Certificate(_) => &["ca", "certificate", "private_key"],
+            Self::Rsa { .. } => &["private_key", "public_key"],
+            Self::Ssh { .. } => &["private_key", "public_key", "public_key_fingerprint"],
+        };
+        fields.iter().map(|&field| (field, TEXT)).collect()
+    }
+
     pub(super) fn make(&self, vars: &Vars) -> Result<Value, Problem> {
         match self {
             Self::Password { length } => Ok(password(*length).into()),

@@ -6,6 +6,8 @@ mod credentials;
 mod links;
 mod manifest;
 mod names;
+#[cfg(feature = "operator")]
+mod operator;
 mod ops;
 mod tools;
 mod variables;

@@ -1,5 +1,6 @@
 //! The binary, run as its users run it.
 
+mod bosh;
 mod commands;
 mod corpus;
 mod input;

@@ -1,0 +1,61 @@
+//! The step that fills in the variables and stores the full manifest.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use trimtab_controller::{Error, Result};
+use trimtab_core::Plan;
+use trimtab_reconciler::Step;
+
+use super::{BOSHDeployment, Context, Namer, State, Work, handed, invalid, state};
+use crate::names;
+
+/// How many missing variables a message names.
+const NAMED: usize = 10;
+
+pub(super) struct Full(pub(super) Namer);
+
+impl Step<BOSHDeployment, Work> for Full {
+    type Child = Secret;
+
+    async fn desired(&self, cx: &Context) -> Result<Vec<Secret>> {
+        let sources = handed(cx, |work| work.sources.clone())?;
+        let template = &sources.template;
+        let values = cx.data(|work| std::mem::take(&mut work.variables.values));
+        let declarations = template.declarations().map_err(invalid)?;
+        if declarations.iter().all(|declaration| values.get(&declaration.name).is_some()) {
+            state::reach(cx, State::VariableGenerated)?;
+        }
+
+        // A typed variable that is still missing waits for one of these.
+        let is_typed =
+            |name: &str| declarations.iter().any(|it| it.name == name && it.kind.is_some());
+        let missing: Vec<_> = (sources.secrets.iter())
+            .filter(|(name, _)| values.get(name).is_none() && !is_typed(name))
+            .map(|(name, secret)| format!("{name:?} (Secret {secret})"))
+            .collect();
+        if !missing.is_empty() {
+            let named = missing[..missing.len().min(NAMED)].join(", ");
+            let more = missing.len().saturating_sub(NAMED);
+            let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+            let message = format!(
+                "{}: no value for {named}{more}; create each Secret with the key value",
+                template.source
+            );
+            return Err(Error::wait(message).with_reason("InputMissing"));
+        }
+
+        let full = template.interpolate(&values).map_err(invalid)?;
+        full.require_all_found().map_err(invalid)?;
+        let name = names::manifest(&cx.parent().name_any());
+        let secret = self.0.secret(cx.parent(), &name, [("manifest", &*full.to_yaml())])?;
+        cx.data(|work| work.interpolated = Some(Arc::new(full)));
+        Ok(vec![secret])
+    }
+
+    async fn on_success(&self, cx: &Context, done: &Plan) -> Result<()> {
+        cx.data(|work| work.is_edited = done.has_changes());
+        state::reach(cx, State::VariableInterpolated)
+    }
+}

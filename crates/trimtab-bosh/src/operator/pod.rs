@@ -1,0 +1,77 @@
+//! The Pod of an instance: what a release's image can count on. A change here rolls every group.
+
+use serde_json::{Value, json};
+
+use super::{
+    DEPLOYMENT_LABEL, GROUP_LABEL,
+    data::{Container, Group, KEY},
+};
+use crate::names;
+
+/// The volume of the persistent disk, and so the first part of each claim's name.
+pub(super) const DISK: &str = "store";
+
+pub(super) fn labels(deployment: &str, group: &Group) -> Value {
+    json!({DEPLOYMENT_LABEL: names::label(deployment), GROUP_LABEL: group.name})
+}
+
+/// The claim of each instance's disk, if the group has one.
+pub(super) fn claim(group: &Group) -> Option<Value> {
+    let size = format!("{}Mi", group.spec.disk_mib?);
+    Some(json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}))
+}
+
+pub(super) fn template(labels: &Value, group: &Group) -> Value {
+    let mut volumes = vec![
+        json!({"name": "group", "secret": {"secretName": group.secret()}}),
+        json!({"name": "data", "emptyDir": {}}),
+        json!({"name": "sys", "emptyDir": {}}),
+    ];
+    // A StatefulSet adds the volume of its claim template itself.
+    if let Some(claim) = claim(group).filter(|_| group.spec.errand) {
+        volumes.push(json!({"name": DISK, "ephemeral": {"volumeClaimTemplate": {"spec": claim}}}));
+    }
+    let mut spec = json!({
+        "automountServiceAccountToken": false,
+        "containers": group.containers.iter().map(|it| container(group, it)).collect::<Value>(),
+        "volumes": volumes,
+    });
+    if group.spec.errand {
+        spec["restartPolicy"] = "Never".into();
+    }
+    if group.spec.azs.len() > 1 {
+        spec["topologySpreadConstraints"] = json!([{
+            "topologyKey": "topology.kubernetes.io/zone",
+            "maxSkew": 1,
+            "whenUnsatisfiable": "ScheduleAnyway",
+            "labelSelector": {"matchLabels": labels},
+        }]);
+    }
+    json!({"metadata": {"labels": labels}, "spec": spec})
+}
+
+fn container(group: &Group, container: &Container) -> Value {
+    let (lifecycle, index) = if group.spec.errand {
+        ("errand", "metadata.annotations['batch.kubernetes.io/job-completion-index']")
+    } else {
+        ("service", "metadata.labels['apps.kubernetes.io/pod-index']")
+    };
+    let mut mounts = vec![
+        // With `subPath`, a running container keeps its data until the group's turn comes.
+        json!({"name": "group", "mountPath": format!("/var/vcap/bosh/{KEY}"), "subPath": KEY, "readOnly": true}),
+        json!({"name": "data", "mountPath": "/var/vcap/data"}),
+        json!({"name": "sys", "mountPath": "/var/vcap/sys"}),
+    ];
+    mounts
+        .extend(group.spec.disk_mib.map(|_| json!({"name": DISK, "mountPath": "/var/vcap/store"})));
+    json!({
+        "name": container.name,
+        "image": container.image,
+        "env": [
+            {"name": "BOSH_JOB", "value": container.job},
+            {"name": "BOSH_LIFECYCLE", "value": lifecycle},
+            {"name": "BOSH_INDEX", "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": index}}},
+        ],
+        "volumeMounts": mounts,
+    })
+}

@@ -1,0 +1,46 @@
+//! The step that applies the workloads, in the order that `update.serial` gives.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::{ResourceExt, api::DynamicObject};
+use trimtab_controller::{Error, Result};
+use trimtab_core::{Change, Plan};
+use trimtab_reconciler::{Handle, Step};
+
+use super::{BOSHDeployment, Context, Namer, State, Work, state, workload};
+
+pub(super) struct Rollout {
+    pub(super) namer: Namer,
+    pub(super) data: Handle<Secret>,
+}
+
+impl Step<BOSHDeployment, Work> for Rollout {
+    type Child = DynamicObject;
+
+    async fn desired(&self, cx: &Context) -> Result<Vec<DynamicObject>> {
+        let secrets = cx.children(self.data).await?.into_iter();
+        let secrets: BTreeMap<_, _> = secrets.map(|secret| (secret.name_any(), secret)).collect();
+        let mut objects = Vec::new();
+        for group in cx.data(|work| work.groups.clone()).iter() {
+            let unstored = || Error::retry(format!("Secret {} was not stored", group.secret()));
+            let data = secrets.get(&group.secret()).ok_or_else(unstored)?;
+            objects.extend(workload::objects(&self.namer, cx.parent(), group, data)?);
+        }
+        Ok(objects)
+    }
+
+    async fn apply(&self, cx: &Context, plan: Plan) -> Result<Plan> {
+        let groups = cx.data(|work| work.groups.clone());
+        // Services and errands start nothing, and go before the first stage.
+        let stage = |change: &Change| {
+            let group = groups.iter().find(|group| group.name == change.key().name)?;
+            group.stage.filter(|_| change.key().kind == "StatefulSet")
+        };
+        let result = cx.apply_in_stages(plan, stage).await;
+        if result.as_ref().err().is_none_or(Error::is_wait) {
+            state::reach(cx, State::Deploying)?;
+        }
+        result
+    }
+}

@@ -1,0 +1,157 @@
+use std::{
+    fs::File,
+    io::{self, IsTerminal, Read},
+    path::{Path, PathBuf},
+};
+
+use trimtab::{
+    bosh::{self, Ops, Template, VarFlags, Vars},
+    core::yaml::MAX_BYTES,
+};
+
+use super::store::Store;
+use crate::{Result, failure::Failure, output};
+
+#[derive(clap::Args)]
+pub(crate) struct Interpolate {
+    /// The manifest, or - for standard input
+    manifest: PathBuf,
+    /// Apply this ops file; repeatable, in order
+    #[arg(short, long, value_name = "PATH")]
+    ops_file: Vec<PathBuf>,
+    /// Set a variable; the value is read as YAML
+    #[arg(short, long, value_name = "NAME=VALUE")]
+    var: Vec<String>,
+    /// Set a variable to the content of a file
+    #[arg(long, value_name = "NAME=PATH")]
+    var_file: Vec<String>,
+    /// Load variables from a YAML file
+    #[arg(short = 'l', long, value_name = "PATH")]
+    vars_file: Vec<PathBuf>,
+    /// Load variables from the environment: MY reads MY_name
+    #[arg(long, value_name = "PREFIX")]
+    vars_env: Vec<String>,
+    /// Load variables from this file, and add to it the declared ones that are missing
+    #[arg(long, value_name = "PATH")]
+    vars_store: Option<PathBuf>,
+    /// Fail if a variable has no value
+    #[arg(long)]
+    var_errs: bool,
+    /// Fail if a variable is not used
+    #[arg(long)]
+    var_errs_unused: bool,
+    /// Print only the value at this path, such as /instance_groups/name=web/instances
+    #[arg(long, value_name = "OP-PATH")]
+    path: Option<String>,
+}
+
+impl Interpolate {
+    pub(crate) fn run(self) -> Result {
+        let path: Option<bosh::Path> = self.path.as_deref().map(str::parse).transpose()?;
+        let mut files = Files::default();
+        let (source, bytes) = files.read(&self.manifest)?;
+        let mut template = Template::parse(&source, &bytes)?;
+        for file in &self.ops_file {
+            let (source, bytes) = files.read(file)?;
+            template = template.apply(&Ops::parse(&source, &bytes)?)?;
+        }
+
+        let flags = self.flags(&mut files)?;
+        let vars = match &self.vars_store {
+            None => flags.over(Vars::new())?,
+            Some(file) => {
+                let store = Store::open(file)?;
+                let mut vars = flags.over(store.vars().clone())?;
+                let generated = template.generate(&vars)?;
+                // Before anything is printed: a credential in use must be one that is kept.
+                store.add(generated.clone())?;
+                vars.merge(generated);
+                vars
+            }
+        };
+
+        let result = template.interpolate(&vars)?;
+        if self.var_errs {
+            result.require_all_found()?;
+        }
+        if self.var_errs_unused {
+            result.require_all_used()?;
+        }
+        let text = path.map_or_else(|| Ok(result.to_yaml()), |path| result.print(&path))?;
+        Ok(output::data(&text)?)
+    }
+
+    fn flags(&self, files: &mut Files) -> Result<VarFlags> {
+        let mut flags = VarFlags::new();
+        for prefix in &self.vars_env {
+            flags.vars_env(prefix, environment(prefix)?)?;
+        }
+        for file in &self.vars_file {
+            let (source, bytes) = files.read(file)?;
+            flags.vars_file(&source, &bytes)?;
+        }
+        for assignment in &self.var_file {
+            let parts = assignment.split_once('=');
+            let Some((name, file)) = parts.filter(|it| !it.0.is_empty() && !it.1.is_empty()) else {
+                let problem = "--var-file: a name or a path is missing; write NAME=PATH";
+                return Err(Failure::Other(problem.into()));
+            };
+            // No shell expands the `~` of `--var-file=key=~/key`, so bosh does.
+            let at_home = file.strip_prefix("~/").zip(std::env::home_dir());
+            let file = at_home.map_or_else(|| file.into(), |(rest, home)| home.join(rest));
+            flags.var_file(name, &files.read(&file)?.1)?;
+        }
+        for assignment in &self.var {
+            flags.var(assignment)?;
+        }
+        Ok(flags)
+    }
+}
+
+fn environment(prefix: &str) -> Result<Vec<(String, String)>> {
+    let prefix = format!("{prefix}_");
+    let all = std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into_owned(), value));
+    let text = |(name, value): (String, std::ffi::OsString)| match value.into_string() {
+        Ok(value) => Ok((name, value)),
+        Err(_) => Err(Failure::Other(format!("${name} is not UTF-8 text; encode it in base64"))),
+    };
+    all.filter(|(name, _)| name.starts_with(&prefix)).map(text).collect()
+}
+
+#[derive(Default)]
+struct Files {
+    has_read_stdin: bool,
+}
+
+impl Files {
+    /// The file's name in messages, and its content.
+    fn read(&mut self, path: &Path) -> Result<(String, Vec<u8>)> {
+        let (source, bytes) = if path.as_os_str() == "-" {
+            // The second would be empty, and an empty ops file is no error.
+            if std::mem::replace(&mut self.has_read_stdin, true) {
+                let problem = "standard input is named twice; use - for one file only";
+                return Err(Failure::Other(problem.into()));
+            }
+            if io::stdin().is_terminal() {
+                output::hint("reading from the terminal; end with Ctrl-D");
+            }
+            ("standard input".to_owned(), read(io::stdin()))
+        } else {
+            (path.display().to_string(), File::open(path).and_then(read))
+        };
+        match bytes {
+            Ok(bytes) => Ok((source, bytes)),
+            Err(error) => {
+                Err(Failure::Other(format!("cannot read {source}: {error}; check the path")))
+            }
+        }
+    }
+}
+
+pub(super) fn read(file: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_BYTES {
+        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
+    }
+    Ok(bytes)
+}

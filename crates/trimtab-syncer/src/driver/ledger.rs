@@ -59,12 +59,22 @@ impl Ledger {
             while !is_due() {
                 self.called.notified().await;
             }
-            let pause = async { while timeout(quiet, self.called.notified()).await.is_ok() {} };
+            let pause = async {
+                while timeout(quiet, self.called.notified()).await.is_ok() || self.is_syncing() {
+                    // Keeps a `quiet` of zero from spinning.
+                    sleep(Duration::from_millis(10)).await;
+                }
+            };
             let _ = timeout(latest, pause).await;
             if is_due() {
                 return;
             }
         }
+    }
+
+    /// A slow sync has yet to call for its sweep, so the burst that it belongs to is not over.
+    fn is_syncing(&self) -> bool {
+        self.turn.try_write().is_err()
     }
 
     /// Keeps the object's things from now on, and sweeps away until the guard is dropped.
@@ -178,6 +188,15 @@ mod tests {
             }
         };
         tokio::select! { () = changes => {}, () = ledger.due(SECOND, 30 * SECOND) => {} }
+        assert_eq!(start.elapsed().as_secs(), 30);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_sync_is_no_pause_in_a_burst() {
+        let (ledger, start) = (Ledger::default(), Instant::now());
+        let _slow = ledger.claim("a").await;
+        ledger.request();
+        ledger.due(SECOND, 30 * SECOND).await;
         assert_eq!(start.elapsed().as_secs(), 30);
     }
 

@@ -19,10 +19,10 @@ struct Args {
     #[arg(long, value_name = "URL", default_value = "http://127.0.0.1:2019")]
     caddy: String,
     /// Where Caddy is to serve HTTP
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9080")]
     listen: SocketAddr,
     /// Where Caddy is to serve HTTPS
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8443")]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9443")]
     listen_tls: SocketAddr,
     /// The IP address or host name for the Ingresses' status [default: that of --listen]
     #[arg(long)]

@@ -27,7 +27,7 @@ impl Test {
     }
 
     async fn until_address(&self, name: &str) -> Ingress {
-        until(&self.objects.api(), name, |it| has_address(it)).await
+        until(&self.objects.api(), name, has_address).await
     }
 
     async fn delete(&self, name: &str) -> Result<()> {

@@ -7,9 +7,12 @@ use trimtab_testkit::{eventually, until};
 use super::Test;
 use crate::rig::{backend, get, get_tls, path, rule};
 
+/// Each path with its type.
+type Rules = &'static [(&'static str, &'static str)];
+
 /// The table of paths in Kubernetes' documentation: the rules, a request, and which rule takes it.
 #[rustfmt::skip]
-const PATHS: &[(&[(&str, &str)], &str, &str)] = &[
+const PATHS: &[(Rules, &str, &str)] = &[
     (&[("Prefix", "/")], "/any/path", "a"),
     (&[("Exact", "/foo")], "/foo", "a"),
     (&[("Exact", "/foo")], "/bar", "default"),

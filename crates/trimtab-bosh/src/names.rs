@@ -62,10 +62,11 @@ pub(crate) fn label(deployment: &str) -> String {
     legal(&[deployment], LABEL, is_domain)
 }
 
-/// The Secret that holds the full manifest.
+/// The Secret that holds a part of the full manifest, counted from 1.
 #[cfg(feature = "operator")]
-pub(crate) fn manifest(deployment: &str) -> String {
-    legal(&[deployment, ".desired-manifest"], DOMAIN, is_domain)
+pub(crate) fn manifest(deployment: &str, part: usize) -> String {
+    let number = if part > 1 { format!("-{part}") } else { String::new() };
+    legal(&[deployment, ".desired-manifest", &number], DOMAIN, is_domain)
 }
 
 fn is_label(name: &str) -> bool {

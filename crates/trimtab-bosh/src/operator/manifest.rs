@@ -14,6 +14,9 @@ use crate::names;
 /// How many missing variables a message names.
 const NAMED: usize = 10;
 
+/// A Secret holds 1 MiB, and cf-deployment fills nine tenths of that before any ops file.
+const PART: usize = 1_000_000;
+
 pub(super) struct Full(pub(super) Namer);
 
 impl Step<BOSHDeployment, Work> for Full {
@@ -48,14 +51,25 @@ impl Step<BOSHDeployment, Work> for Full {
 
         let full = template.interpolate(&values).map_err(invalid)?;
         full.require_all_found().map_err(invalid)?;
-        let name = names::manifest(&cx.parent().name_any());
-        let secret = self.0.secret(cx.parent(), &name, [("manifest", &*full.to_yaml())])?;
+        let text = full.to_yaml();
         cx.data(|work| work.interpolated = Some(Arc::new(full)));
-        Ok(vec![secret])
+        let secret = |(part, number)| {
+            let name = names::manifest(&cx.parent().name_any(), number);
+            self.0.secret(cx.parent(), &name, [("manifest", part)])
+        };
+        parts(&text).zip(1..).map(secret).collect()
     }
 
     async fn on_success(&self, cx: &Context, done: &Plan) -> Result<()> {
         cx.data(|work| work.is_edited = done.has_changes());
         state::reach(cx, State::VariableInterpolated)
     }
+}
+
+fn parts(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let part;
+        (part, text) = text.split_at(text.floor_char_boundary(PART));
+        (!part.is_empty()).then_some(part)
+    })
 }

@@ -7,6 +7,7 @@ use kube::{ResourceExt, api::DynamicObject};
 use trimtab_controller::{Error, Result};
 use trimtab_core::{Change, Plan};
 use trimtab_reconciler::{Handle, Step};
+use trimtab_runtime::Error as RuntimeError;
 
 use super::{BOSHDeployment, Context, Namer, State, Work, state, workload};
 
@@ -41,6 +42,24 @@ impl Step<BOSHDeployment, Work> for Rollout {
         if result.as_ref().err().is_none_or(Error::is_wait) {
             state::reach(cx, State::Deploying)?;
         }
-        result
+        result.map_err(with_remedy)
+    }
+}
+
+/// Of all that a manifest decides, only the disks are immutable.
+fn with_remedy(error: Error) -> Error {
+    let all = error.downcast_ref().map_or(&[][..], RuntimeError::each);
+    let explain = |error: &RuntimeError| match error {
+        RuntimeError::Immutable { key, fields, .. } => Some(format!(
+            "{key}: {} cannot change; undo the edit, or expand its claims and run \
+             `kubectl delete statefulset {} --cascade=orphan`",
+            fields.join(", "),
+            key.name
+        )),
+        _ => None,
+    };
+    match all.iter().map(explain).collect::<Option<Vec<_>>>().filter(|all| !all.is_empty()) {
+        Some(messages) => Error::permanent(messages.join("; ")).with_reason(error.reason()),
+        None => error,
     }
 }

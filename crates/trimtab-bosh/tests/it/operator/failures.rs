@@ -1,4 +1,5 @@
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Secret};
+use kube::api::DeleteParams;
 use serde_json::json;
 use trimtab_bosh::operator::{BOSHDeployment, State};
 
@@ -50,15 +51,24 @@ async fn bad_input_is_named_and_leaves_what_runs_alone() {
 }
 
 #[tokio::test]
-async fn a_new_disk_size_stalls_and_replaces_nothing() {
-    let (world, _running) = World::deployed().await;
+async fn a_new_disk_size_stalls_until_the_remedy_is_followed() {
+    let (world, running) = World::deployed().await;
     let secret = json!({"stringData": {"yaml": "2048"}});
     world.user.create::<Secret>("shop.var-implicit-size", secret).await;
     world
         .user
         .ops("- {type: replace, path: /instance_groups/0/persistent_disk, value: ((size))}")
         .await;
-    let shop = world.user.reaches(State::DataGathered, "volumeClaimTemplates").await;
+    let shop = world
+        .user
+        .reaches(State::DataGathered, "delete statefulset shop-db --cascade=orphan")
+        .await;
     assert_eq!(shop.status.unwrap().common.condition("Stalled").unwrap().status, "True");
     world.user.rolled(&[1, 1]).await;
+
+    let sets = world.user.api::<StatefulSet>();
+    sets.delete("shop-db", &DeleteParams::orphan()).await.unwrap();
+    world.settled(&running).await;
+    let claim = &world.user.get::<StatefulSet>("shop-db").await["spec"]["volumeClaimTemplates"][0];
+    assert_eq!(claim["spec"]["resources"]["requests"]["storage"], "2Gi");
 }

@@ -175,3 +175,19 @@ async fn job_specs_give_implicit_links_and_the_spec_names_the_images() {
     let db = world.user.get::<StatefulSet>("shop-db").await;
     assert_eq!(db["spec"]["template"]["spec"]["containers"][0]["image"], "x/r");
 }
+
+#[tokio::test]
+async fn a_manifest_too_large_for_one_secret_continues_in_the_next() {
+    let (world, running) = World::deployed().await;
+    let (user, large) = (&world.user, "é".repeat(300_000));
+    user.set("shop.var-implicit-large", &large).await;
+    user.ops("- {type: replace, path: '/tags?', value: [((large)), ((large))]}").await;
+    until(&user.api::<Secret>(), "shop.desired-manifest-2", |_| true).await;
+    world.settled(&running).await;
+    let mut text = user.secret("shop.desired-manifest").await.remove("manifest").unwrap();
+    text += &user.secret("shop.desired-manifest-2").await["manifest"];
+    assert!(crate::value(&text)["tags"] == json!([large, large]));
+
+    user.ops("").await;
+    until_gone(&user.api::<Secret>(), "shop.desired-manifest-2").await;
+}

@@ -12,7 +12,6 @@ fn stored(shell: &Shell, object: &str, pointer: &str) -> Result<Value> {
     Ok(live.pointer(pointer).cloned().unwrap_or_default())
 }
 
-/// S25 and S26.
 #[tokio::test]
 async fn octal_numbers_and_boolean_words_keep_their_types() -> Result<()> {
     let shell = Shell::new().await?;
@@ -39,7 +38,6 @@ async fn octal_numbers_and_boolean_words_keep_their_types() -> Result<()> {
     Ok(())
 }
 
-/// S26 to S28.
 #[tokio::test]
 async fn odd_text_keys_and_merges_are_stored_as_kubectl_stores_them() -> Result<()> {
     let shell = Shell::new().await?;
@@ -56,7 +54,6 @@ async fn odd_text_keys_and_merges_are_stored_as_kubectl_stores_them() -> Result<
     Ok(())
 }
 
-/// S29 to S31.
 #[tokio::test]
 async fn filler_wrappers_and_encodings_give_the_same_objects() -> Result<()> {
     let shell = Shell::new().await?;

@@ -80,7 +80,6 @@ async fn a_lagging_watch_causes_no_second_create_and_its_echo_is_no_news() -> Re
     Ok(())
 }
 
-/// S11.
 #[tokio::test]
 async fn what_vanished_during_a_gap_is_reported_once_and_the_watch_goes_on() -> Result<()> {
     let yard = Yard::new().await?;

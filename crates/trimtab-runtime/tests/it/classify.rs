@@ -9,7 +9,7 @@ use crate::fixtures::*;
 
 const ONE_UPDATE: &str = "1 update, 0 unchanged";
 
-/// S1. A LimitRange is the admission that adds a request, which it does to Pods.
+/// A LimitRange is the admission that adds a request, which it does to Pods.
 #[tokio::test]
 async fn a_respelled_quantity_is_no_change_and_another_amount_is() -> Result<()> {
     let yard = Yard::new().await?;
@@ -32,7 +32,6 @@ async fn a_respelled_quantity_is_no_change_and_another_amount_is() -> Result<()>
     Ok(())
 }
 
-/// S2.
 #[tokio::test]
 async fn a_dropped_empty_value_is_no_change_and_emptying_one_is() -> Result<()> {
     let yard = Yard::new().await?;
@@ -48,7 +47,6 @@ async fn a_dropped_empty_value_is_no_change_and_emptying_one_is() -> Result<()> 
     Ok(())
 }
 
-/// S3.
 #[tokio::test]
 async fn defaults_in_a_claim_template_are_no_change() -> Result<()> {
     let yard = Yard::new().await?;

@@ -33,7 +33,6 @@ async fn each_mode_sends_what_it_promises_for_an_unchanged_object() -> Result<()
     Ok(())
 }
 
-/// S9.
 #[tokio::test]
 async fn an_object_with_copies_of_our_labels_is_never_pruned() -> Result<()> {
     let yard = Yard::new().await?;
@@ -49,7 +48,6 @@ async fn an_object_with_copies_of_our_labels_is_never_pruned() -> Result<()> {
     Ok(())
 }
 
-/// S12.
 #[tokio::test]
 async fn an_instance_may_come_before_its_definition() -> Result<()> {
     let yard = Yard::new().await?;

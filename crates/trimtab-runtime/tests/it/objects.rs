@@ -63,7 +63,6 @@ async fn a_delete_heeds_its_uid_and_can_wait_for_finalizers() -> Result<()> {
     Ok(())
 }
 
-/// S7.
 #[tokio::test]
 async fn a_key_that_is_dropped_from_an_import_goes_and_those_of_others_stay() -> Result<()> {
     let (yard, knobs) = (Yard::new().await?, config_map("knobs", json!({"red": "1", "blue": "2"})));

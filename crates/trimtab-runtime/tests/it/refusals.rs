@@ -35,7 +35,6 @@ async fn a_schema_violation_is_permanent_although_the_server_says_500() -> Resul
     Ok(())
 }
 
-/// Among them S4, the StatefulSet's selector.
 #[tokio::test]
 async fn each_immutable_change_is_a_replacement_that_happens_only_where_allowed() -> Result<()> {
     let (wren, ledger) = (workload("Deployment", "wren"), workload("StatefulSet", "ledger"));
@@ -82,7 +81,6 @@ async fn each_immutable_change_is_a_replacement_that_happens_only_where_allowed(
     Ok(())
 }
 
-/// S5.
 #[tokio::test]
 async fn nothing_is_deleted_for_a_successor_that_would_be_refused() -> Result<()> {
     let (yard, wren) = (Yard::new().await?, workload("Deployment", "wren"));
@@ -134,7 +132,6 @@ async fn a_volume_that_someone_swapped_is_blamed_on_them() -> Result<()> {
     Ok(())
 }
 
-/// S6.
 #[tokio::test]
 async fn no_plan_and_no_error_shows_a_secret() -> Result<()> {
     let yard = Yard::new().await?;

@@ -90,7 +90,6 @@ async fn crash(at: usize, fault: Fault, goes_back: bool) -> Result<usize> {
     Ok(writes)
 }
 
-/// S10.
 #[tokio::test]
 async fn a_refused_delete_stays_in_the_inventory_until_it_succeeds() -> Result<()> {
     let yard = Yard::new().await?;

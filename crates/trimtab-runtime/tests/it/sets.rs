@@ -56,7 +56,6 @@ async fn the_inventory_shrinks_only_with_pruning_and_goes_with_the_set() -> Resu
     Ok(shop.delete().await.result?)
 }
 
-/// S8.
 #[tokio::test]
 async fn a_new_api_version_is_the_same_member() -> Result<()> {
     let yard = Yard::new().await?;

@@ -46,7 +46,6 @@ async fn an_object_is_watched_before_it_exists_and_after_it_has_gone() -> Result
     Ok(())
 }
 
-/// S11.
 #[tokio::test]
 async fn a_relation_reports_once_what_vanished_in_a_gap_and_goes_on() -> Result<()> {
     let yard = Yard::new().await?;

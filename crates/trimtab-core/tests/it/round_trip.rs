@@ -1,6 +1,5 @@
 use std::io::Write;
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
@@ -131,9 +130,8 @@ fn long_keys_read_back() {
     assert_eq!(read(&yaml::to_string(&value)), value);
 }
 
-#[test]
-#[ignore = "needs KUBEBUILDER_ASSETS"]
-fn kubectl_reads_back_what_is_written() {
+#[tokio::test]
+async fn kubectl_reads_back_what_is_written() {
     let mut runner = TestRunner::new(seeded());
     let strategy = value();
     let mut values: Vec<_> =
@@ -141,10 +139,10 @@ fn kubectl_reads_back_what_is_written() {
     values.push(json!({"k".repeat(2000): [1]}));
     let object = json!({"apiVersion": "v1", "kind": "X", "metadata": {"name": "x"}, "v": values});
 
-    let assets = PathBuf::from(std::env::var_os("KUBEBUILDER_ASSETS").unwrap());
-    let mut kubectl = Command::new(assets.join("kubectl"))
+    let cluster = trimtab_testkit::Cluster::shared().await.unwrap();
+    let mut kubectl = cluster
+        .kubectl()
         .args(["label", "--local", "--filename=-", "--output=json", "a=b"])
-        .env("KUBECONFIG", "/dev/null")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()

@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, process::Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use app::{WebApp, WebAppSpec};
-use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, CustomResourceExt, api::Patch};
 use serde_json::json;
 use tokio::{
@@ -31,9 +31,9 @@ async fn main() -> Result<()> {
     cluster.install_crd(WebApp::crd()).await?;
     let identity = cluster.service_account("default", "webapp").await?;
     install(&cluster).await?;
-    let (apps, deployments) = (
+    let (apps, maps) = (
         Api::<WebApp>::default_namespaced(cluster.client()),
-        Api::<Deployment>::default_namespaced(cluster.client()),
+        Api::<ConfigMap>::default_namespaced(cluster.client()),
     );
     let is_ready = |app: &WebApp| {
         let ready = app.status.as_ref().and_then(|status| status.condition("Ready"));
@@ -67,18 +67,11 @@ async fn main() -> Result<()> {
     operator.idle().await;
     println!("{}", meter.take()?);
 
-    println!("\n3. Someone scales its Deployment by hand.");
-    deployments
-        .patch("shop", &Default::default(), &Patch::Merge(json!({"spec": {"replicas": 0}})))
-        .await?;
-    let is_back = |it: &Deployment| {
-        it.status.as_ref().is_some_and(|status| {
-            status.available_replicas == Some(2)
-                && status.observed_generation == it.metadata.generation
-        })
-    };
-    until(&deployments, "shop", is_back).await;
-    until(&apps, "shop", is_ready).await;
+    println!("\n3. Someone edits its ConfigMap by hand.");
+    let drift = Patch::Merge(json!({"data": {"COLOUR": "pink"}}));
+    maps.patch("shop", &Default::default(), &drift).await?;
+    until(&maps, "shop", |map| map.data.as_ref().is_some_and(|data| data["COLOUR"] == "blue"))
+        .await;
     operator.idle().await;
     println!("{}", meter.take()?);
 

@@ -1,9 +1,15 @@
 //! The repository's own tasks, run as `cargo xtask`.
 
+mod api;
+mod bench;
 mod cargo;
 mod ci;
+mod docs;
 mod layers;
 mod metadata;
+mod package;
+mod soak;
+mod sweep;
 mod test;
 
 use std::env;
@@ -17,7 +23,13 @@ Tasks:
   test [args]        Install a control plane if need be, and run every test; args go to `cargo test`
   ci                 Check format, lints, docs and layers, and then run every test
   demo [name]        Run an operator on a private control plane; --keep leaves it running
-  cluster [version]  Run a control plane to play with, such as `cluster 1.33`";
+  cluster [version]  Run a control plane to play with, such as `cluster 1.33`
+  sweep [name…]      Crash the examples, the BOSH operator and `apply --prune` at every write
+  soak               Torment two replicas; --minutes N, --parents N
+  bench              Measure beside kube-rs and kubectl; --parents N, --json
+  docs               Build the manual and check its links
+  api [--bless]      Compare the public API with its record, or record it anew
+  package-check      Package every crate, and build operators outside the checkout";
 
 fn main() -> Result<()> {
     let args: Vec<_> =
@@ -40,6 +52,12 @@ fn main() -> Result<()> {
         ["cluster", version @ ..] if version.len() <= 1 => {
             cargo::run(cargo::example("cluster").args(version))
         }
+        ["sweep", args @ ..] => sweep::run(args),
+        ["soak", args @ ..] => soak::run(args),
+        ["bench", args @ ..] => bench::run(args),
+        ["docs", args @ ..] => docs::run(args),
+        ["api", args @ ..] => api::run(args),
+        ["package-check", args @ ..] => package::run(args),
         _ => bail!("`{}` is not a task\n\n{USAGE}", args.join(" ")),
     }
 }

@@ -1,21 +1,23 @@
-//! Everything that a change must pass, with the quick checks first.
+//! The checks of the code that need nothing but Rust, with the quick ones first.
 
 use anyhow::Result;
 
-use crate::{cargo, layers, metadata, test};
+use crate::{api, cargo, layers, metadata, test, tree};
 
 pub(crate) fn run() -> Result<()> {
     let whole = ["--workspace", "--all-features", "--locked"];
     cargo::run(&mut cargo::command(&["fmt", "--all", "--check"]))?;
-    layers::check(&metadata::packages()?)?;
+    let packages = metadata::packages()?;
+    layers::check(&packages)?;
+    tree::check(&packages)?;
     cargo::run(
         cargo::command(&["clippy", "--all-targets"]).args(whole).args(["--", "-Dwarnings"]),
     )?;
-    // With `--examples`, dependencies get the features that they had for Clippy, and are reused.
-    cargo::run(
-        cargo::command(&["doc", "--no-deps", "--lib", "--examples"])
-            .args(whole)
-            .env("RUSTDOCFLAGS", "-Dwarnings"),
-    )?;
+    if api::is_readable()? {
+        api::run(&[])?;
+    } else {
+        eprintln!("This is not Rust {}, so the API is not compared with its record.", api::RUST);
+        cargo::run(&mut api::rustdoc())?;
+    }
     test::run(&["--locked", "--no-fail-fast"])
 }

@@ -75,7 +75,11 @@ mod tests {
     fn verdict(user: &str, used: &str, how: &str) -> Result<()> {
         let kind = (how == "dev").then(|| how.to_owned());
         let dependency = Dependency { name: used.into(), kind, optional: how == "optional" };
-        check(&[Package { name: user.into(), dependencies: vec![dependency], targets: vec![] }])
+        check(&[Package {
+            name: user.into(),
+            dependencies: vec![dependency],
+            ..Default::default()
+        }])
     }
 
     #[test]

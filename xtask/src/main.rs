@@ -11,6 +11,7 @@ mod package;
 mod soak;
 mod sweep;
 mod test;
+mod tree;
 
 use std::env;
 

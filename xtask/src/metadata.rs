@@ -1,15 +1,39 @@
 //! What Cargo knows about the workspace's packages.
 
-use anyhow::{Context, Result, ensure};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use crate::cargo;
 
 #[derive(Deserialize)]
+pub(crate) struct Workspace {
+    pub(crate) packages: Vec<Package>,
+    pub(crate) target_directory: PathBuf,
+}
+
+#[derive(Default, Deserialize)]
 pub(crate) struct Package {
     pub(crate) name: String,
+    pub(crate) version: String,
+    /// The registries that it may go to, if they are limited.
+    pub(crate) publish: Option<Vec<String>>,
+    /// The table `package.metadata`.
+    pub(crate) metadata: serde_json::Value,
     pub(crate) dependencies: Vec<Dependency>,
     pub(crate) targets: Vec<Target>,
+}
+
+impl Package {
+    pub(crate) fn is_published(&self) -> bool {
+        self.publish.as_ref().is_none_or(|registries| !registries.is_empty())
+    }
+
+    /// Whether users can depend on it.
+    pub(crate) fn is_library(&self) -> bool {
+        self.is_published() && self.targets.iter().any(|target| target.kind == ["lib"])
+    }
 }
 
 #[derive(Deserialize)]
@@ -29,18 +53,12 @@ pub(crate) struct Target {
     pub(crate) test: bool,
 }
 
-pub(crate) fn packages() -> Result<Vec<Package>> {
-    #[derive(Deserialize)]
-    struct Metadata {
-        packages: Vec<Package>,
-    }
+pub(crate) fn workspace() -> Result<Workspace> {
+    let json =
+        cargo::output(&mut cargo::command(&["metadata", "--no-deps", "--format-version=1"]))?;
+    serde_json::from_str(&json).context("cannot read `cargo metadata`")
+}
 
-    let output = cargo::command(&["metadata", "--no-deps", "--format-version=1"])
-        .output()
-        .context("cannot run `cargo metadata`")?;
-    let errors = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "`cargo metadata` failed: {errors}");
-    let metadata: Metadata =
-        serde_json::from_slice(&output.stdout).context("cannot read `cargo metadata`")?;
-    Ok(metadata.packages)
+pub(crate) fn packages() -> Result<Vec<Package>> {
+    Ok(workspace()?.packages)
 }

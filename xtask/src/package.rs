@@ -1,3 +1,140 @@
-pub(crate) fn run(_: &[&str]) -> anyhow::Result<()> {
-    anyhow::bail!("this task is not built yet")
+//! Packages every crate, and uses the result as a stranger would, outside the checkout.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::{self, Command},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::{
+    cargo,
+    metadata::{self, Package},
+};
+
+pub(crate) fn run(args: &[&str]) -> Result<()> {
+    let parts = match args {
+        [] => &["packages", "git", "alone"],
+        ["packages" | "git" | "alone"] => args,
+        _ => bail!("usage: cargo xtask package-check [packages|git|alone]"),
+    };
+    let workspace = metadata::workspace()?;
+    let published: Vec<_> = workspace.packages.iter().filter(|it| it.is_published()).collect();
+    // Cargo's own verification cannot choose a Kubernetes version; `alone` builds each package.
+    let mut package = cargo::command(&["package", "--workspace", "--no-verify", "--allow-dirty"]);
+    for private in workspace.packages.iter().filter(|it| !it.is_published()) {
+        package.args(["--exclude", &private.name]);
+    }
+    cargo::run(&mut package)?;
+
+    let outside = Outside::new(workspace.target_directory)?;
+    let patches = outside.unpack(&published)?;
+    for part in parts {
+        match *part {
+            "packages" => {
+                let version = format!("version = \"={}\"", env!("CARGO_PKG_VERSION"));
+                outside.test_operator("from-packages", &version, &patches)?;
+            }
+            "git" => {
+                let url = format!("file://{}", cargo::root().display());
+                outside.test_operator("from-git", &format!("git = {url:?}"), "")?;
+            }
+            _ => published.iter().try_for_each(|package| outside.check_alone(package))?,
+        }
+    }
+    Ok(())
+}
+
+/// A folder that none of the checkout's settings reach. It is removed when dropped.
+struct Outside {
+    folder: PathBuf,
+    target: PathBuf,
+}
+
+impl Outside {
+    fn new(target: PathBuf) -> Result<Self> {
+        let folder = env::temp_dir().join(format!("trimtab-package-check-{}", process::id()));
+        fs::create_dir(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        Ok(Self { folder, target })
+    }
+
+    fn cargo(&self, project: &str, args: &[&str]) -> Command {
+        let mut command = cargo::command(args);
+        command.current_dir(self.folder.join(project)).env("CARGO_TARGET_DIR", &self.target);
+        command.env("CARGO_PROFILE_DEV_DEBUG", "0").env("CARGO_INCREMENTAL", "0");
+        command
+    }
+
+    /// Unpacks the packages as a workspace, and returns the table that puts them in place of the
+    /// registry's.
+    fn unpack(&self, packages: &[&Package]) -> Result<String> {
+        let mut patches = String::from("\n[patch.crates-io]\n");
+        for Package { name, version, .. } in packages {
+            let folder = self.folder.join("packages").join(name);
+            fs::create_dir_all(&folder)?;
+            let archive = self.target.join(format!("package/{name}-{version}.crate"));
+            // With the archive's fixed dates, Cargo would take an earlier build for current.
+            let mut tar = Command::new("tar");
+            tar.arg("-xzmf").arg(archive).arg("--strip-components=1").current_dir(&folder);
+            ensure!(tar.status().context("cannot run tar")?.success(), "cannot unpack {name}");
+            for file in ["README.md", "LICENSE"] {
+                ensure!(folder.join(file).is_file(), "the package {name} has no {file}");
+            }
+            patches += &format!("{name} = {{ path = {folder:?} }}\n");
+        }
+        let workspace =
+            format!("[workspace]\nmembers = [\"trimtab*\"]\nresolver = \"3\"\n{patches}");
+        fs::write(self.folder.join("packages/Cargo.toml"), workspace)?;
+        Ok(patches)
+    }
+
+    /// Builds the tutorial's operator with trimtab from `source`. Runs its tests, and its program.
+    fn test_operator(&self, project: &str, source: &str, patches: &str) -> Result<()> {
+        let (root, folder) = (cargo::root(), self.folder.join(project));
+        copy_files(&root.join("crates/trimtab/examples/tutorial"), &folder.join("src"))?;
+        copy_files(&root.join("xtask/package"), &folder.join("tests"))?;
+        let tutorial = fs::read_to_string(root.join("docs/src/tutorial.md"))?;
+        fs::write(folder.join("Cargo.toml"), manifest(&tutorial, source)? + patches)?;
+        cargo::run(&mut self.cargo(project, &["test"]))
+    }
+
+    /// Compiles one package with no features, and then with all, as docs.rs does.
+    fn check_alone(&self, package: &Package) -> Result<()> {
+        let check = |features| self.cargo("packages", &["check", "-p", &package.name, features]);
+        let mut bare = check("--no-default-features");
+        let needs_version = (package.dependencies.iter())
+            .any(|it| it.name == "k8s-openapi" && it.kind.is_none() && !it.optional);
+        cargo::run(bare.args(needs_version.then_some("--features=k8s-openapi/earliest")))?;
+
+        let for_docs = package.metadata["docs"]["rs"]["features"].as_array().into_iter().flatten();
+        let for_docs = for_docs.filter_map(|it| Some(format!("--features={}", it.as_str()?)));
+        cargo::run(check("--all-features").args(for_docs))
+    }
+}
+
+impl Drop for Outside {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.folder);
+    }
+}
+
+fn copy_files(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        fs::copy(entry.path(), to.join(entry.file_name()))?;
+    }
+    Ok(())
+}
+
+/// The tutorial's `Cargo.toml`, with `source` in place of each path.
+fn manifest(tutorial: &str, source: &str) -> Result<String> {
+    let block = tutorial.split_once("```toml\n").and_then(|(_, rest)| rest.split_once("```"));
+    let (block, _) = block.context("the tutorial has no toml block")?;
+    let line = |line: &str| match line.split_once("{ path = ") {
+        Some((name, _)) => format!("{name}{{ {source} }}\n"),
+        None => format!("{line}\n"),
+    };
+    Ok(block.lines().map(line).collect())
 }

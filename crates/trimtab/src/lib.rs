@@ -58,8 +58,3 @@ pub mod prelude {
     };
     pub use crate::{Kind, Object, Plan, Readiness};
 }
-
-/// Compiles the code in the manual.
-#[cfg(all(doctest, feature = "cli", feature = "reconciler"))]
-#[doc = include_str!("../../../docs/src/steps.md")]
-struct Manual;

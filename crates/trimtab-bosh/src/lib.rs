@@ -4,7 +4,7 @@
 //! rest reads no file and needs no cluster. A manifest goes through three types:
 //! a [`Template`] takes [`Ops`] and generates credentials; with [`Vars`] it becomes
 //! [`Interpolated`], which is what `bosh interpolate` prints; and that can be read as a typed
-//! [`Manifest`].
+//! [`Manifest`], whose [`Links`] can be resolved.
 //!
 //! ```
 //! use trimtab_bosh::{Ops, Template, VarFlags, Vars};
@@ -35,10 +35,9 @@ mod error;
 mod field;
 mod flags;
 mod generate;
-mod image;
 mod interpolated;
-pub mod links;
-pub mod manifest;
+mod links;
+mod manifest;
 pub mod names;
 #[cfg(feature = "operator")]
 pub mod operator;
@@ -51,9 +50,9 @@ mod vars;
 
 pub use error::Error;
 pub use flags::VarFlags;
-pub use image::ImageTemplate;
 pub use interpolated::Interpolated;
-pub use manifest::Manifest;
+pub use links::{Instance, JobSpecs, Link, Links};
+pub use manifest::{InstanceGroup, Job, Manifest, Properties, Release, Stemcell};
 pub use ops::Ops;
 pub use path::Path;
 pub use template::Template;

@@ -20,16 +20,21 @@ use sha2::{Digest, Sha256};
 use trimtab_core::names::is_domain;
 
 use crate::error::{Error, Result};
-use crate::manifest::{InstanceGroup, Manifest};
+use crate::manifest::Manifest;
 use crate::template::Template;
 
 /// A StatefulSet's or CronJob's name must leave 11 of a label's 63 characters for a suffix.
 const WORKLOAD: usize = 52;
+#[cfg(feature = "operator")]
 const LABEL: usize = 63;
 const DOMAIN: usize = 253;
 
 /// The Secret of each variable: `DEPLOYMENT.var-NAME` if it is [declared](Template::declared),
 /// `DEPLOYMENT.var-implicit-NAME` if [not](Template::undeclared).
+///
+/// # Errors
+///
+/// Two variables would share a Secret, or `variables:` is malformed.
 pub fn variables(deployment: &str, template: &Template) -> Result<BTreeMap<String, String>> {
     let declared = template.declared()?.into_iter().map(|name| (name, ".var-"));
     let implicit = template.undeclared()?.into_iter().map(|name| (name, ".var-implicit-"));
@@ -41,19 +46,30 @@ pub fn variables(deployment: &str, template: &Template) -> Result<BTreeMap<Strin
 }
 
 /// The workload and Service of each instance group: `DEPLOYMENT-GROUP`.
+///
+/// # Errors
+///
+/// Two groups would share a name.
 pub fn groups(deployment: &str, manifest: &Manifest) -> Result<BTreeMap<String, String>> {
-    let is_service = |name: &str| is_label(name) && name.starts_with(char::is_alphabetic);
-    let names = manifest.groups.iter().map(|group| {
-        (group.name.clone(), legal(&[deployment, "-", &group.name], WORKLOAD, is_service))
-    });
+    let names = manifest.groups.iter().map(|it| (it.name.clone(), group(deployment, &it.name)));
     distinct(&manifest.source, "instance groups", names)
 }
 
+pub(crate) fn group(deployment: &str, group: &str) -> String {
+    let is_service = |name: &str| is_label(name) && name.starts_with(char::is_alphabetic);
+    legal(&[deployment, "-", group], WORKLOAD, is_service)
+}
+
 /// The container of each job.
-pub fn containers(group: &InstanceGroup) -> Result<BTreeMap<String, String>> {
-    let names =
-        group.jobs.iter().map(|job| (job.name.clone(), legal(&[&job.name], LABEL, is_label)));
+#[cfg(feature = "operator")]
+pub(crate) fn containers(group: &crate::InstanceGroup) -> Result<BTreeMap<String, String>> {
+    let names = group.jobs.iter().map(|job| (job.name.clone(), container(&job.name)));
     distinct(&format!("instance group {:?}", group.name), "jobs", names)
+}
+
+#[cfg(feature = "operator")]
+fn container(job: &str) -> String {
+    legal(&[job], LABEL, is_label)
 }
 
 /// The deployment's name as the value of a label.
@@ -108,4 +124,18 @@ fn distinct(
         }
     }
     Ok(originals.into_iter().map(|(legal, original)| (original, legal)).collect())
+}
+
+#[cfg(all(test, feature = "operator"))]
+mod tests {
+    use super::{LABEL, container, is_label};
+
+    #[test]
+    fn a_containers_name_is_legal_and_never_changes() {
+        assert_eq!(["diego_cell", "Web"].map(container), ["diego-cell", "web-2975104784"]);
+        for job in ["", "a.b", "_a", "ö", &"a".repeat(300)] {
+            let name = container(job);
+            assert!(name.len() <= LABEL && is_label(&name), "{job:?} became {name:?}");
+        }
+    }
 }

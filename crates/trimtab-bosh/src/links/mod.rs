@@ -14,8 +14,7 @@ use crate::manifest::{Manifest, Properties};
 /// The resolved links of every job, and the instances of every group.
 ///
 /// ```
-/// use trimtab_bosh::links::{JobSpecs, Links};
-/// use trimtab_bosh::{Manifest, Template, Vars};
+/// use trimtab_bosh::{JobSpecs, Links, Manifest, Template, Vars};
 ///
 /// let text = b"
 /// name: shop

@@ -11,6 +11,12 @@ use crate::field::{self, Field};
 use crate::manifest::{Job, Properties};
 
 /// The files `jobs/NAME/spec` of releases, which declare the links that a manifest leaves implicit.
+///
+/// ```
+/// let mut specs = trimtab_bosh::JobSpecs::new();
+/// specs.add("shop", "jobs/app/spec", b"{name: app, consumes: [{name: db, type: sql}]}")?;
+/// # Ok::<(), trimtab_bosh::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct JobSpecs(BTreeMap<(String, String), Spec>);
 
@@ -44,6 +50,10 @@ impl JobSpecs {
     }
 
     /// Adds the spec of one job of `release`. `source` names it in errors.
+    ///
+    /// # Errors
+    ///
+    /// The file is no job spec, or that job has one already.
     pub fn add(&mut self, release: &str, source: &str, bytes: &[u8]) -> Result<()> {
         let document = field::value(source, bytes)?;
         let root = Field::root(source, &document);

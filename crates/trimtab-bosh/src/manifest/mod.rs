@@ -53,6 +53,8 @@ pub struct InstanceGroup {
     pub stemcell: Option<Stemcell>,
     /// The size of each instance's persistent disk, in MiB.
     pub disk_mib: Option<u32>,
+    /// Its former names: those under `migrated_from`.
+    pub migrated_from: Vec<String>,
     /// `update.serial`: its own, or the manifest's, or true.
     pub serial: bool,
     /// Its own jobs, then those of add-ons.

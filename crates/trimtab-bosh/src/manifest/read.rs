@@ -76,6 +76,7 @@ fn group(field: &Field<'_>, shared: &Shared) -> Result<InstanceGroup> {
         stemcell: field
             .optional("stemcell", |alias| look_up(alias, "stemcells", &shared.stemcells))?,
         disk_mib: disk::mib(field)?,
+        migrated_from: field.each("migrated_from", |former| former.get("name")?.text())?,
         serial: serial(field)?.unwrap_or(shared.serial),
         jobs: field.each("jobs", |job| Job::read(job, &shared.releases, &properties))?,
     })

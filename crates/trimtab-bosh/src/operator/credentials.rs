@@ -102,7 +102,7 @@ impl Step<BOSHDeployment, Work> for Credentials {
         if !cx.data(|work| self.has_work(&sources, &work.variables))? {
             return Ok(done);
         }
-        let mut known = variables::current(cx, &sources).await?;
+        let mut known = variables::current(cx, &sources, |_| true).await?;
         if self.renews {
             let outdated = outdated(&sources, &known)?;
             known.values.0.retain(|name, _| !outdated.contains(name));
@@ -113,6 +113,9 @@ impl Step<BOSHDeployment, Work> for Credentials {
                 cx.data(|work| work.variables = known);
                 return Ok(done);
             }
+            if self.renews {
+                confirm_replaceable(cx, &sources, &batch).await?;
+            }
             done.extend(self.store(cx, &sources, &batch, &mut known).await?);
         }
     }
@@ -121,6 +124,16 @@ impl Step<BOSHDeployment, Work> for Credentials {
 fn outdated(sources: &Sources, known: &Variables) -> Result<BTreeSet<String>> {
     let is_ours = |name: &str| known.replaceable.contains(name);
     sources.template.outdated(&known.values, is_ours).map_err(invalid)
+}
+
+/// Keys take seconds, and whoever has just supplied a CA may be supplying its certificates next.
+async fn confirm_replaceable(cx: &Context, sources: &Sources, batch: &Vars) -> Result<()> {
+    let now = variables::current(cx, sources, |name| batch.get(name).is_some()).await?;
+    match now.values.iter().find(|(name, _)| !now.replaceable.contains(*name)) {
+        // Its watch event starts the next pass.
+        Some((name, _)) => Err(Error::wait(format!("variable {name:?} has just been edited"))),
+        None => Ok(()),
+    }
 }
 
 /// No member of a batch depends on another, so nothing is stored that an unstored CA has signed.

@@ -1,6 +1,10 @@
 //! The step that gives each instance group a Secret with all that its jobs may know.
 //!
 //! A group rolls when its Secret changes, so the Secret holds nothing about other groups but links.
+//!
+//! New data goes into a new Secret, which only the new Pod template names. A Pod that restarts
+//! before its turn in the rollout so finds the data that belongs to its images, and a bad edit
+//! reaches no further than the Pod at which the rollout stops.
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -9,13 +13,10 @@ use trimtab_controller::Result;
 use trimtab_core::Plan;
 use trimtab_reconciler::Step;
 
-use super::{BOSHDeployment, Context, Namer, State, Work, handed, invalid, state};
-use crate::{
-    Error, ImageTemplate, Manifest,
-    links::{Instance, Links},
-    manifest::{InstanceGroup, Job},
-    names,
+use super::{
+    BOSHDeployment, Context, Namer, State, Work, handed, image::ImageTemplate, invalid, state,
 };
+use crate::{Error, Instance, InstanceGroup, Job, Links, Manifest, names};
 
 pub(super) const KEY: &str = "group.json";
 
@@ -26,6 +27,8 @@ pub(super) struct Group {
     pub(super) deployment: String,
     /// The name of its workload and Service.
     pub(super) name: String,
+    /// The name of the Secret with its data.
+    pub(super) secret: String,
     /// Its place in the rollout; none for an errand.
     pub(super) stage: Option<usize>,
     pub(super) containers: Vec<Container>,
@@ -35,12 +38,6 @@ pub(super) struct Container {
     pub(super) name: String,
     pub(super) job: String,
     pub(super) image: String,
-}
-
-impl Group {
-    pub(super) fn secret(&self) -> String {
-        format!("{}.instance-group", self.name)
-    }
 }
 
 pub(super) struct Gather(pub(super) Namer);
@@ -56,15 +53,23 @@ impl Step<BOSHDeployment, Work> for Gather {
         let manifest = Manifest::new(&full).map_err(invalid)?;
         let links =
             Links::resolve(&manifest, &sources.specs, &name, &namespace).map_err(invalid)?;
-        let groups = groups(&name, &manifest, &sources.images).map_err(invalid)?;
+        let mut groups = groups(&name, &manifest, &sources.images).map_err(invalid)?;
 
-        let secret = |group: &Group| {
+        let stored = cx.data(|work| std::mem::take(&mut work.stored_data));
+        let secret = |group: &mut Group| {
             let mut data = describe(group, &links);
             // Whatever features serde_json is built with, the same data must be the same text.
             data.sort_all_objects();
-            self.0.secret(cx.parent(), &group.secret(), [(KEY, &*data.to_string())])
+            let text = data.to_string();
+            // Nothing tells when the Jobs of an errand are done with a Secret, so it has only one.
+            let immutable = (!group.spec.errand).then_some(true);
+            if !group.spec.errand {
+                group.secret =
+                    format!("{}-{}", group.secret, number(&group.secret, &text, &stored));
+            }
+            Ok(Secret { immutable, ..self.0.secret(cx.parent(), &group.secret, [(KEY, &*text)])? })
         };
-        let secrets = groups.iter().map(secret).collect();
+        let secrets = groups.iter_mut().map(secret).collect();
         cx.data(|work| work.groups = groups.into());
         secrets
     }
@@ -72,6 +77,23 @@ impl Step<BOSHDeployment, Work> for Gather {
     async fn on_success(&self, cx: &Context, _: &Plan) -> Result<()> {
         state::reach(cx, State::DataGathered)
     }
+}
+
+/// The number of the stored Secret `STEM-NUMBER` that holds `text`, or else the next one. A hash of
+/// `text` in the name would let anyone who can read the workload test a guess at a credential.
+fn number(stem: &str, text: &str, stored: &[Secret]) -> u64 {
+    let numbered = stored.iter().filter_map(|secret| {
+        let name = secret.metadata.name.as_deref()?;
+        let number: u32 = name.strip_prefix(stem)?.strip_prefix('-')?.parse().ok()?;
+        Some((u64::from(number), secret))
+    });
+    let holds_text = |secret: &Secret| {
+        let held = secret.data.as_ref().and_then(|data| data.get(KEY));
+        secret.metadata.deletion_timestamp.is_none()
+            && held.is_some_and(|it| it.0 == text.as_bytes())
+    };
+    let same = numbered.clone().filter(|(_, secret)| holds_text(secret)).map(|(number, _)| number);
+    same.max().or(numbered.map(|(number, _)| number + 1).max()).unwrap_or(1)
 }
 
 fn groups(name: &str, manifest: &Manifest, images: &ImageTemplate) -> Result<Vec<Group>, Error> {
@@ -91,6 +113,7 @@ fn groups(name: &str, manifest: &Manifest, images: &ImageTemplate) -> Result<Vec
             spec: spec.clone(),
             deployment: manifest.name.clone(),
             name: workloads[&spec.name].clone(),
+            secret: format!("{}.instance-group", workloads[&spec.name]),
             stage: stages.iter().position(|stage| stage.iter().any(|it| it.name == spec.name)),
             containers: spec.jobs.iter().map(container).collect::<Result<_, Error>>()?,
         })

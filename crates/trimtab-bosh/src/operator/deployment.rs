@@ -31,7 +31,7 @@ pub struct BOSHDeploymentSpec {
     pub ops: Vec<Reference>,
     /// The job specs that declare implicit links.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub job_specs: Vec<SpecSource>,
+    pub job_specs: Vec<JobSpecSource>,
     /// The pattern of image names, over `{release}`, `{version}`, `{stemcell_os}` and
     /// `{stemcell_version}`. By default `localhost/bosh/{release}:{version}`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -73,14 +73,14 @@ impl Reference {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
-pub struct SpecSource {
+pub struct JobSpecSource {
     /// The release's name.
     pub release: String,
     /// A ConfigMap in which each key holds one file `jobs/NAME/spec`.
     pub config_map: String,
 }
 
-impl SpecSource {
+impl JobSpecSource {
     /// The specs of `release` in this ConfigMap.
     pub fn new(release: &str, config_map: &str) -> Self {
         Self { release: release.to_owned(), config_map: config_map.to_owned() }

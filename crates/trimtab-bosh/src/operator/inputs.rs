@@ -1,100 +1,25 @@
 //! Reads the user's files before the steps run, and lets go of them before a deletion.
 
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
-use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
 use serde::Serialize;
 use trimtab_controller::{Error, Result, Typed};
 use trimtab_core::{Object, names::is_domain};
-use trimtab_reconciler::Hooks;
+use trimtab_reconciler::{Handle, Hooks};
 
-use super::{BOSHDeployment, Context, Reference, State, Work, invalid, owner, state, variables};
-use crate::{ImageTemplate, Ops, Template, error::quoted, links::JobSpecs, names};
+use super::{
+    BOSHDeployment, Context, State, Work,
+    image::ImageTemplate,
+    invalid, owner,
+    resolver::{AnyResolver, Request},
+    state, variables,
+};
+use crate::{JobSpecs, Ops, Template, names};
 
 /// Pulls nothing from a public registry, where anyone may own a release's name.
 const IMAGES: &str = "localhost/bosh/{release}:{version}";
-
-/// Fetches manifests and ops files. It runs in every pass, also in `plan`.
-///
-/// ```
-/// use trimtab_bosh::operator::{Bosh, Request, Resolver};
-/// use trimtab_controller::Result;
-///
-/// struct Bundled;
-///
-/// #[async_trait::async_trait]
-/// impl Resolver for Bundled {
-///     async fn resolve(&self, request: &Request<'_>) -> Result<Vec<u8>> {
-///         match request.reference().type_.as_str() {
-///             "small" => Ok(b"[{type: replace, path: /instance_groups/0/instances, value: 1}]".into()),
-///             _ => request.read_object().await,
-///         }
-///     }
-/// }
-///
-/// let bosh = Bosh::new().resolver(Bundled);
-/// ```
-#[async_trait]
-pub trait Resolver: Send + Sync + 'static {
-    /// The file's content. An empty ops file is no operations, so a failure must be an error.
-    async fn resolve(&self, request: &Request<'_>) -> Result<Vec<u8>>;
-}
-
-/// One file that a [`Resolver`] is asked for.
-pub struct Request<'a> {
-    cx: &'a Context,
-    reference: &'a Reference,
-    key: &'static str,
-}
-
-impl Request<'_> {
-    /// The deployment that asks.
-    pub fn deployment(&self) -> &BOSHDeployment {
-        self.cx.parent()
-    }
-
-    /// What it asks for.
-    pub fn reference(&self) -> &Reference {
-        self.reference
-    }
-
-    /// Asks again after `delay` at the latest, for a source that cannot be watched.
-    pub fn requeue_after(&self, delay: Duration) {
-        self.cx.requeue_after(delay);
-    }
-
-    /// What happens without a resolver: reads the ConfigMap or Secret, and watches it.
-    ///
-    /// # Errors
-    ///
-    /// Waits if the object is missing. Fails if it lacks the key, or the type is another one.
-    pub async fn read_object(&self) -> Result<Vec<u8>> {
-        let (Reference { type_, ref_: name }, key) = (self.reference, self.key);
-        let Some(kind) = self.reference.kind() else {
-            return Err(invalid(format!(
-                "the type {type_:?} is unknown; use configmap or secret, or give the operator a resolver"
-            )));
-        };
-        let mut entries = if kind == "Secret" {
-            let data = require::<Secret>(self.cx, name).await?.data.unwrap_or_default();
-            data.into_iter().map(|(key, bytes)| (key, bytes.0)).collect()
-        } else {
-            entries(require(self.cx, name).await?)
-        };
-        entries.remove(key).ok_or_else(|| {
-            let keys = quoted(entries.keys());
-            invalid(format!("{kind} {name} has no key {key:?} (it has {keys}); put the file there"))
-        })
-    }
-}
-
-impl fmt::Debug for Request<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request").field("key", &self.key).finish_non_exhaustive()
-    }
-}
 
 /// What the spec refers to.
 pub(super) struct Sources {
@@ -106,13 +31,17 @@ pub(super) struct Sources {
     pub(super) images: ImageTemplate,
 }
 
-pub(super) struct Inputs(pub(super) Option<Box<dyn Resolver>>);
+pub(super) struct Inputs {
+    pub(super) resolver: Option<Box<dyn AnyResolver>>,
+    /// The step that makes the groups' Secrets.
+    pub(super) data: Handle<Secret>,
+}
 
 impl Inputs {
     /// The file's name in messages, and its content.
     async fn fetch(&self, request: Request<'_>, field: &str) -> Result<(String, Vec<u8>)> {
-        let bytes = match &self.0 {
-            Some(resolver) => resolver.resolve(&request).await,
+        let bytes = match &self.resolver {
+            Some(resolver) => resolver.fetch(&request).await,
             None => request.read_object().await,
         };
         // Another type's `ref` may be a URL with a token in it.
@@ -156,7 +85,10 @@ impl Hooks<BOSHDeployment, Work> for Inputs {
         let sources = Arc::new(self.sources(cx).await?);
         state::reach(cx, State::OpsApplied)?;
         let variables = variables::watched(cx, &sources).await?;
-        cx.data(|work| (work.sources, work.variables) = (Some(sources), variables));
+        let stored_data = cx.children(self.data).await?;
+        cx.data(|work| {
+            *work = Work { sources: Some(sources), variables, stored_data, ..Work::default() }
+        });
         Ok(())
     }
 
@@ -183,7 +115,7 @@ pub(super) async fn read<K: Typed + Serialize>(cx: &Context, name: &str) -> Resu
     Ok(Some(input))
 }
 
-async fn require<K: Typed + Serialize>(cx: &Context, name: &str) -> Result<K> {
+pub(super) async fn require<K: Typed + Serialize>(cx: &Context, name: &str) -> Result<K> {
     let kind = K::kind(&());
     if !is_domain(name) {
         return Err(invalid(format!(
@@ -195,7 +127,7 @@ async fn require<K: Typed + Serialize>(cx: &Context, name: &str) -> Result<K> {
     })
 }
 
-fn entries(map: ConfigMap) -> BTreeMap<String, Vec<u8>> {
+pub(super) fn entries(map: ConfigMap) -> BTreeMap<String, Vec<u8>> {
     let text = map.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes()));
     text.chain(map.binary_data.into_iter().flatten().map(|(key, bytes)| (key, bytes.0))).collect()
 }

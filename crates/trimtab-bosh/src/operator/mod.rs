@@ -18,10 +18,12 @@
 mod credentials;
 mod data;
 mod deployment;
+mod image;
 mod inputs;
 mod manifest;
 pub mod owner;
 mod pod;
+mod resolver;
 mod rollout;
 mod state;
 mod variables;
@@ -42,10 +44,12 @@ use trimtab_controller::{Component, Error, Result};
 use trimtab_reconciler::{Reconciler, step};
 use trimtab_runtime::Kind;
 
-use self::{credentials::Credentials, inputs::Inputs, rollout::Rollout};
+use self::{credentials::Credentials, inputs::Inputs, resolver::AnyResolver, rollout::Rollout};
 pub use self::{
-    deployment::{BOSHDeployment, BOSHDeploymentSpec, BOSHDeploymentStatus, Reference, SpecSource},
-    inputs::{Request, Resolver},
+    deployment::{
+        BOSHDeployment, BOSHDeploymentSpec, BOSHDeploymentStatus, JobSpecSource, Reference,
+    },
+    resolver::{Request, Resolver},
     state::State,
 };
 use crate::names;
@@ -64,6 +68,8 @@ struct Work {
     sources: Option<Arc<inputs::Sources>>,
     variables: variables::Variables,
     interpolated: Option<Arc<crate::Interpolated>>,
+    /// The groups' Secrets, as the pass found them.
+    stored_data: Vec<Secret>,
     groups: Arc<[data::Group]>,
     /// Whether the full manifest differs from the one that was stored.
     is_edited: bool,
@@ -73,7 +79,7 @@ struct Work {
 #[derive(Default)]
 #[must_use = "pass it to `Operator::with`"]
 pub struct Bosh {
-    resolver: Option<Box<dyn Resolver>>,
+    resolver: Option<Box<dyn AnyResolver>>,
     namer: Namer,
 }
 
@@ -103,7 +109,7 @@ impl Bosh {
 impl From<Bosh> for Component {
     fn from(Bosh { resolver, namer }: Bosh) -> Self {
         let mut bosh = Reconciler::<BOSHDeployment, Work>::new();
-        bosh.field_manager(MANAGER).hooks(Inputs(resolver));
+        bosh.field_manager(MANAGER);
         bosh.reads::<ConfigMap>().reads::<Secret>().rule("", "configmaps", &["patch"]);
 
         let missing = step("variables", Credentials::missing(&namer)).keep().create_once();
@@ -111,8 +117,8 @@ impl From<Bosh> for Component {
         let outdated = step("certificates", Credentials::outdated(&namer)).keep();
         let outdated = bosh.add(outdated.after(missing));
         let full = bosh.add(step("manifest", manifest::Full(namer.clone())).after(outdated));
-        let data = bosh.add(step("data", data::Gather(namer.clone())).after(full));
-        // With Secrets among its kinds, a removed group's data is pruned together with its workload.
+        let data = bosh.add(step("data", data::Gather(namer.clone())).replace().after(full));
+        // With Secrets among its kinds, old data is pruned only once no workload needs it.
         let kinds = [
             Kind::of::<Service>(),
             Kind::of::<StatefulSet>(),
@@ -120,6 +126,7 @@ impl From<Bosh> for Component {
             Kind::of::<Secret>(),
         ];
         bosh.add(step("workloads", Rollout { namer, data }).kinds(kinds).after(data));
+        bosh.hooks(Inputs { resolver, data });
         bosh.into()
     }
 }

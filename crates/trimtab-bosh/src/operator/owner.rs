@@ -88,7 +88,7 @@ pub async fn release(
     Ok(())
 }
 
-/// Those that would go with the deployment although the operator did not make them.
+/// Those that would go with the deployment although they are credentials, or the user's.
 pub(super) async fn captives(
     client: &Client,
     deployment: &BOSHDeployment,
@@ -97,7 +97,11 @@ pub(super) async fn captives(
 }
 
 pub(super) fn is_captive(deployment: &BOSHDeployment, object: &Object) -> Result<bool> {
-    Ok(object.is_owned_by(uid(deployment)?) && of(deployment)?.claim(object) != Claim::Ours)
+    if !object.is_owned_by(uid(deployment)?) {
+        return Ok(false);
+    }
+    let owner = of(deployment)?;
+    Ok(owner.keeps(object) || owner.claim(object) != Claim::Ours)
 }
 
 pub(super) fn of(deployment: &BOSHDeployment) -> Result<Owner> {

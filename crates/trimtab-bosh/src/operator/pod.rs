@@ -23,7 +23,7 @@ pub(super) fn claim(group: &Group) -> Option<Value> {
 
 pub(super) fn template(labels: &Value, group: &Group) -> Value {
     let mut volumes = vec![
-        json!({"name": "group", "secret": {"secretName": group.secret()}}),
+        json!({"name": "group", "secret": {"secretName": group.secret}}),
         json!({"name": "data", "emptyDir": {}}),
         json!({"name": "sys", "emptyDir": {}}),
     ];
@@ -57,7 +57,7 @@ fn container(group: &Group, container: &Container) -> Value {
         ("service", "metadata.labels['apps.kubernetes.io/pod-index']")
     };
     let mut mounts = vec![
-        // With `subPath`, a running container keeps its data until the group's turn comes.
+        // With `subPath`, a running errand keeps the data that it started with.
         json!({"name": "group", "mountPath": format!("/var/vcap/bosh/{KEY}"), "subPath": KEY, "readOnly": true}),
         json!({"name": "data", "mountPath": "/var/vcap/data"}),
         json!({"name": "sys", "mountPath": "/var/vcap/sys"}),

@@ -5,11 +5,14 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::DynamicObject};
 use trimtab_controller::{Error, Result};
-use trimtab_core::{Change, Plan};
+use trimtab_core::{Change, Object, Plan};
 use trimtab_reconciler::{Handle, Step};
 use trimtab_runtime::Error as RuntimeError;
 
-use super::{BOSHDeployment, Context, Namer, State, Work, state, workload};
+use super::{
+    BOSHDeployment, Context, Namer, State, Work, data::Group, invalid, pod, state, workload,
+};
+use crate::names;
 
 pub(super) struct Rollout {
     pub(super) namer: Namer,
@@ -24,11 +27,19 @@ impl Step<BOSHDeployment, Work> for Rollout {
         let secrets: BTreeMap<_, _> = secrets.map(|secret| (secret.name_any(), secret)).collect();
         let mut objects = Vec::new();
         for group in cx.data(|work| work.groups.clone()).iter() {
-            let unstored = || Error::retry(format!("Secret {} was not stored", group.secret()));
-            let data = secrets.get(&group.secret()).ok_or_else(unstored)?;
+            let unstored = || Error::retry(format!("Secret {} was not stored", group.secret));
+            let data = secrets.get(&group.secret).ok_or_else(unstored)?;
             objects.extend(workload::objects(&self.namer, cx.parent(), group, data)?);
         }
         Ok(objects)
+    }
+
+    async fn diff(&self, cx: &Context, desired: Vec<Object>) -> Result<Plan> {
+        let plan = cx.plan(desired).await?;
+        for group in cx.data(|work| work.groups.clone()).iter() {
+            refuse_migration(&cx.parent().name_any(), group, &plan)?;
+        }
+        Ok(plan)
     }
 
     async fn apply(&self, cx: &Context, plan: Plan) -> Result<Plan> {
@@ -43,6 +54,28 @@ impl Step<BOSHDeployment, Work> for Rollout {
             state::reach(cx, State::Deploying)?;
         }
         result.map_err(with_remedy)
+    }
+}
+
+/// A director moves the disks of a renamed group. A claim cannot be renamed, so here the group would
+/// start on empty ones, and the one that has the data would be removed.
+fn refuse_migration(deployment: &str, group: &Group, plan: &Plan) -> Result<()> {
+    let undesired = || plan.changes().iter().filter(|it| it.desired().is_none());
+    let leaves_disks = |former: &&String| {
+        let name = names::group(deployment, former);
+        undesired().filter_map(Change::live).any(|live| {
+            live.key().name == name && live.value()["spec"]["volumeClaimTemplates"][0].is_object()
+        })
+    };
+    match group.spec.migrated_from.iter().find(leaves_disks) {
+        Some(former) if group.spec.disk_mib.is_some() => Err(invalid(format!(
+            "instance group {:?} is migrated_from {former:?}, whose disks cannot be moved; keep the \
+             old name, or put their data in the claims {}-{}-INDEX and remove migrated_from",
+            group.spec.name,
+            pod::DISK,
+            group.name
+        ))),
+        _ => Ok(()),
     }
 }
 

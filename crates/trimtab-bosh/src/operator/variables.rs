@@ -21,7 +21,7 @@ const CONCURRENCY: usize = 16;
 #[derive(Clone, Default)]
 pub(super) struct Variables {
     pub(super) values: Vars,
-    /// The certificates that we generated, and that nobody has replaced since.
+    /// The certificates that we generated, and that nobody has edited since.
     pub(super) replaceable: BTreeSet<String>,
     /// In a preview: the certificates that would be signed anew.
     pub(super) foreseen: BTreeSet<String>,
@@ -29,27 +29,33 @@ pub(super) struct Variables {
 
 /// The variables that have a Secret, each watched from now on.
 pub(super) async fn watched(cx: &Context, sources: &Sources) -> Result<Variables> {
-    let reads = sources.secrets.values().map(|name| inputs::read(cx, name)).collect();
-    gather(cx, sources, reads).await
-}
-
-/// The same, straight from the server: a watch may lag, which must never cost a credential.
-pub(super) async fn current(cx: &Context, sources: &Sources) -> Result<Variables> {
-    let namespace = cx.parent().namespace().unwrap_or_default();
-    let api = &Api::<Secret>::namespaced(cx.client().clone(), &namespace);
-    let reads = sources.secrets.values().map(|name| async move { Ok(api.get_opt(name).await?) });
+    let reads = sources.secrets.iter().map(|(name, secret)| (name, inputs::read(cx, secret)));
     gather(cx, sources, reads.collect()).await
 }
 
-/// `reads` has one entry for each of `sources.secrets`.
+/// Those that are `wanted`, straight from the server: a watch may lag, which must never cost a
+/// credential.
+pub(super) async fn current(
+    cx: &Context,
+    sources: &Sources,
+    wanted: impl Fn(&str) -> bool,
+) -> Result<Variables> {
+    let namespace = cx.parent().namespace().unwrap_or_default();
+    let api = &Api::<Secret>::namespaced(cx.client().clone(), &namespace);
+    let secrets = sources.secrets.iter().filter(|(name, _)| wanted(name));
+    let reads = secrets.map(|(name, secret)| (name, async move { Ok(api.get_opt(secret).await?) }));
+    gather(cx, sources, reads.collect()).await
+}
+
 async fn gather(
     cx: &Context,
     sources: &Sources,
-    reads: Vec<impl Future<Output = Result<Option<Secret>>>>,
+    reads: Vec<(&String, impl Future<Output = Result<Option<Secret>>>)>,
 ) -> Result<Variables> {
+    let (names, reads): (Vec<_>, Vec<_>) = reads.into_iter().unzip();
     let secrets: Vec<_> = stream::iter(reads).buffered(CONCURRENCY).try_collect().await?;
     let mut variables = Variables::default();
-    let found = sources.secrets.keys().zip(secrets);
+    let found = names.into_iter().zip(secrets);
     variables.learn(cx, sources, found.filter_map(|(name, secret)| Some((name, secret?))))?;
     Ok(variables)
 }
@@ -78,11 +84,12 @@ impl Variables {
     }
 }
 
-/// Whoever writes another value takes the field from us.
+/// Whoever writes another value takes that field from us.
 fn has_our_certificate(secret: &Secret) -> bool {
     let ours = secret.managed_fields().iter().filter(|it| it.manager.as_deref() == Some(MANAGER));
     let mut fields = ours.filter_map(|entry| entry.fields_v1.as_ref());
-    fields.any(|fields| fields.0["f:data"].get("f:certificate").is_some())
+    let keys = ["f:ca", "f:certificate", "f:private_key"];
+    fields.any(|fields| keys.iter().all(|key| fields.0["f:data"].get(key).is_some()))
 }
 
 /// The entries of a generated value's Secret.

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use serde_json::Value;
-use trimtab_bosh::links::{JobSpecs, Links};
-use trimtab_bosh::{Error, Interpolated, Manifest, Ops, Template, VarFlags, Vars, names};
+use trimtab_bosh::{
+    Error, Interpolated, JobSpecs, Links, Manifest, Ops, Template, VarFlags, Vars, names,
+};
 
 use crate::tools::verify_all;
 
@@ -103,7 +104,7 @@ fn cf_deployment_has_15_services_and_2_errands() {
     assert!(crate::value(&result.to_yaml()) == *result.value());
     let manifest = Manifest::new(&result).unwrap();
     assert_eq!((manifest.groups.len(), manifest.stages().concat().len()), (17, 15));
-    let has_agent = |group: &&trimtab_bosh::manifest::InstanceGroup| {
+    let has_agent = |group: &&trimtab_bosh::InstanceGroup| {
         group.jobs.iter().any(|job| job.name == "loggregator_agent")
     };
     assert_eq!(manifest.groups.iter().filter(has_agent).count(), 16);

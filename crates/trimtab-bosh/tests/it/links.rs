@@ -1,6 +1,5 @@
 use serde_json::json;
-use trimtab_bosh::Error;
-use trimtab_bosh::links::{JobSpecs, Link, Links};
+use trimtab_bosh::{Error, JobSpecs, Link, Links};
 
 use crate::{SECRET, assert_refused, typed};
 

@@ -5,6 +5,7 @@ mod corpus;
 mod credentials;
 mod links;
 mod manifest;
+mod manual;
 mod names;
 #[cfg(feature = "operator")]
 mod operator;

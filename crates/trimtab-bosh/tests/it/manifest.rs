@@ -1,5 +1,4 @@
 use serde_json::json;
-use trimtab_bosh::ImageTemplate;
 
 use crate::{SECRET, assert_refused, typed};
 
@@ -108,20 +107,4 @@ fn a_bad_manifest_is_refused_with_the_path() {
     }
     assert_refused(typed("instance-groups: []"), &["/instance_groups is missing"]);
     assert_refused(typed("addons: [{include: {stemcells: []}}]"), &["/addons/0/include/stemcells"]);
-}
-
-#[test]
-fn an_image_template_is_checked_and_filled_in() {
-    let manifest = typed(
-        "instance_groups:
-         - {name: a, instances: 1, stemcell: linux, jobs: [{name: j, release: r}]}
-         - {name: b, instances: 1}",
-    )
-    .unwrap();
-    let (groups, job) = (&manifest.groups, &manifest.groups[0].jobs[0]);
-    let images: ImageTemplate =
-        "hub:5000/{release}:{stemcell_os}-{stemcell_version}-{version}".parse().unwrap();
-    assert_eq!(images.image(&groups[0], job).unwrap(), "hub:5000/r:noble-1-1.5");
-    assert_refused(images.image(&groups[1], job), &[r#""b""#, "no stemcell"]);
-    assert_refused("hub/{relase}".parse::<ImageTemplate>(), &["{relase}", "{release}"]);
 }

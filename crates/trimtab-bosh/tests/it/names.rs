@@ -5,28 +5,21 @@ use trimtab_core::names::is_domain;
 
 use crate::{assert_refused, seeded, template, typed};
 
-/// The names of a variable, a group and a job that are all called `name`.
-fn legal(deployment: &str, name: &str) -> [String; 3] {
+/// The names of a variable and a group that are both called `name`.
+fn legal(deployment: &str, name: &str) -> [String; 2] {
     let declared = template(&json!({"variables": [{"name": name}]}).to_string());
-    let groups = json!([{"name": name, "instances": 1, "jobs": [{"name": name, "release": "r"}]}]);
+    let groups = json!([{"name": name, "instances": 1}]);
     let manifest = typed(&format!("instance_groups: {groups}")).unwrap();
-    [
-        names::variables(deployment, &declared),
-        names::groups(deployment, &manifest),
-        names::containers(&manifest.groups[0]),
-    ]
-    .map(|names| names.unwrap().remove(name).unwrap())
+    [names::variables(deployment, &declared), names::groups(deployment, &manifest)]
+        .map(|names| names.unwrap().remove(name).unwrap())
 }
 
 /// A change here orphans the credentials and disks in every cluster.
 #[test]
 fn names_never_change() {
-    assert_eq!(legal("cf", "diego_cell"), ["cf.var-diego-cell", "cf-diego-cell", "diego-cell"]);
-    assert_eq!(
-        legal("cf", "Web"),
-        ["cf.var-web-4ee83d7b4c", "cf-web-0af0791b15", "web-2975104784"]
-    );
-    assert_eq!(legal("9.a", "b")[..2], ["9.a.var-b", "x9-a-b-46cc2e24d4"]);
+    assert_eq!(legal("cf", "diego_cell"), ["cf.var-diego-cell", "cf-diego-cell"]);
+    assert_eq!(legal("cf", "Web"), ["cf.var-web-4ee83d7b4c", "cf-web-0af0791b15"]);
+    assert_eq!(legal("9.a", "b"), ["9.a.var-b", "x9-a-b-46cc2e24d4"]);
     assert_eq!(legal("cf", &"a".repeat(50))[1], format!("cf-{}-1b2802c536", "a".repeat(38)));
 }
 
@@ -55,11 +48,10 @@ proptest! {
         deployment in "[a9][a.-]{0,3}a{1,250}|cf",
         name in "[aZ9_./ö-]{0,6}|[a_]{40,300}",
     ) {
-        let [secret, workload, container] = legal(&deployment, &name);
-        prop_assert!([&secret, &workload, &container].into_iter().all(|name| is_domain(name)));
+        let [secret, workload] = legal(&deployment, &name);
+        prop_assert!(is_domain(&secret) && is_domain(&workload) && !workload.contains('.'));
         prop_assert!(workload.len() <= 52 && workload.starts_with(char::is_alphabetic));
-        prop_assert!(container.len() <= 63 && !container.contains('.') && !workload.contains('.'));
         let other = legal(&deployment, &format!("{name}."));
-        prop_assert!(secret != other[0] && workload != other[1] && container != other[2]);
+        prop_assert!(secret != other[0] && workload != other[1]);
     }
 }

@@ -1,37 +1,9 @@
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
-use trimtab_bosh::operator::{BOSHDeployment, Bosh, State};
-use trimtab_testkit::{Match, Seed, Sweep, until_gone};
+use trimtab_bosh::operator::{BOSHDeployment, Bosh};
+use trimtab_testkit::{Fault, Match, Verb, until_gone};
 
-use super::world::{SHOP, User, World, cluster, operator};
-
-/// `TRIMTAB_CRASHES` raises the sample.
-#[tokio::test(flavor = "multi_thread")]
-async fn no_crash_regenerates_a_credential() {
-    let crashes = std::env::var("TRIMTAB_CRASHES").map_or(6, |count| count.parse().unwrap());
-    let run = |client| async {
-        operator(client, Bosh::new()).run(std::future::pending()).await.unwrap();
-    };
-    let report = Sweep::new(&cluster().await, run)
-        .sample(crashes, Seed::from_env())
-        .run(|run| async move {
-            let user = User(run.client());
-            user.files(SHOP).await;
-            user.deploy().await;
-            user.reaches(State::Deployed, "").await;
-            assert_eq!(
-                user.secret("shop.var-tls").await["ca"],
-                user.secret("shop.var-ca").await["certificate"]
-            );
-            Ok(())
-        })
-        .await
-        .unwrap();
-    println!("{} crashes, {} missed", report.crashes.len(), report.missed.len());
-    let is_followed = |name: &str| report.generated.iter().any(|(key, _)| key.ends_with(name));
-    assert!(["var-db-pass", "var-ca", "var-tls"].into_iter().all(is_followed), "{report:?}");
-    assert!(!report.crashes.is_empty());
-}
+use super::world::{SHOP, World};
 
 #[tokio::test]
 async fn a_watch_that_lags_regenerates_nothing() {
@@ -81,6 +53,36 @@ async fn a_new_ca_signs_only_our_own_certificates_anew() {
     assert!(user.secret("shop.var-theirs").await == old);
     assert!(user.secret("shop.var-edited").await == old);
     world.assert_quiet_restart(running).await;
+}
+
+#[tokio::test]
+async fn a_certificate_whose_trusted_cas_were_edited_is_used_as_it_is() {
+    let (world, running) = World::deployed().await;
+    let user = &world.user;
+    let mut tls = user.secret("shop.var-tls").await;
+    // Any other certificate at the head of a bundle reads as a CA that has changed.
+    tls.insert("ca".into(), format!("{}{}", tls["certificate"], tls["ca"]));
+    user.edit::<Secret>("shop.var-tls", json!({"stringData": {"ca": tls["ca"]}})).await;
+    running.stop().await;
+    world.settled(&world.start(Bosh::new()).await).await;
+    assert!(user.secret("shop.var-tls").await == tls);
+}
+
+#[tokio::test]
+async fn a_certificate_that_is_supplied_during_its_renewal_stays() {
+    let (world, running) = World::deployed().await;
+    let (user, tap) = (&world.user, &world.tap);
+    let new_ca = tap.inject(Match::verb(Verb::Apply).name("shop.var-ca"), Fault::Hang);
+    user.delete::<Secret>("shop.var-ca").await;
+    new_ca.hit().await;
+    let read = tap.inject(Match::verb(Verb::Get).name("shop.var-tls"), Fault::HoldAnswer);
+    new_ca.remove();
+    read.hit().await;
+    user.edit::<Secret>("shop.var-tls", json!({"stringData": {"certificate": "mine"}})).await;
+    read.remove();
+    user.rolled(&[1, 2]).await;
+    world.settled(&running).await;
+    assert!(user.secret("shop.var-tls").await["certificate"] == "mine");
 }
 
 #[tokio::test]

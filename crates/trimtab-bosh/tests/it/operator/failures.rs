@@ -2,6 +2,7 @@ use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Secret};
 use kube::api::DeleteParams;
 use serde_json::json;
 use trimtab_bosh::operator::{BOSHDeployment, State};
+use trimtab_testkit::until_gone;
 
 use super::world::World;
 
@@ -71,4 +72,25 @@ async fn a_new_disk_size_stalls_until_the_remedy_is_followed() {
     world.settled(&running).await;
     let claim = &world.user.get::<StatefulSet>("shop-db").await["spec"]["volumeClaimTemplates"][0];
     assert_eq!(claim["spec"]["resources"]["requests"]["storage"], "2Gi");
+}
+
+#[tokio::test]
+async fn a_migration_that_would_leave_a_disk_behind_stalls() {
+    let (world, running) = World::deployed().await;
+    let user = &world.user;
+    let migrate = |index: u8, from: &str, to: &str| {
+        let group = format!("type: replace, path: '/instance_groups/{index}");
+        format!(
+            "[{{{group}/name', value: {to}}}, {{{group}/migrated_from?', value: [{{name: {from}}}]}}]"
+        )
+    };
+    user.ops(&migrate(0, "db", "sql")).await;
+    user.reaches(State::DataGathered, r#""sql" is migrated_from "db", whose disks"#).await;
+    assert_eq!(user.names::<StatefulSet>().await, ["shop-db", "shop-web-ui"]);
+
+    user.ops(&migrate(1, "web_ui", "www")).await;
+    until_gone(&user.api::<StatefulSet>(), "shop-web-ui").await;
+    world.settled(&running).await;
+    assert_eq!(user.names::<StatefulSet>().await, ["shop-db", "shop-www"]);
+    user.rolled(&[1, 1]).await;
 }

@@ -5,4 +5,5 @@ mod credentials;
 mod failures;
 mod owner;
 mod rollout;
+mod sweep;
 mod world;

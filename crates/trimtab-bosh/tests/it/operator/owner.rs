@@ -25,6 +25,8 @@ async fn deletion_spares_the_users_files_even_where_an_earlier_operator_owned_th
     assert_eq!(names(owner::used(&user.0, &shop).await.unwrap()), [
         "manifest", "ops", "shop.var-ca", "shop.var-db-pass", "shop.var-implicit-domain", "shop.var-tls",
     ]);
+    let unowned = ObjectKey::new("", "Secret", Some(&world.namespace), "ops");
+    owner::release(&user.0, &shop, &[unowned]).await.unwrap();
     let ops = user.api::<Secret>().get("ops").await.unwrap().owner_ref(&());
     let owned = json!({"metadata": {"ownerReferences": [shop.owner_ref(&()), ops]}});
     user.edit::<ConfigMap>("manifest", owned).await;
@@ -34,9 +36,10 @@ async fn deletion_spares_the_users_files_even_where_an_earlier_operator_owned_th
     running.stop().await;
     let owned = json!({"metadata": {"ownerReferences": [shop.owner_ref(&())]}});
     user.create::<ConfigMap>("unused", owned.clone()).await;
+    user.edit::<Secret>("shop.var-ca", owned.clone()).await;
     user.edit::<Secret>("ops", owned).await;
     let owned = names(owner::owned(&user.0, &shop).await.unwrap());
-    assert_eq!(owned[..3], ["unused", "ops", "shop-db.instance-group"]);
+    assert_eq!(owned[..3], ["unused", "ops", "shop-db.instance-group-1"]);
     user.delete::<BOSHDeployment>("shop").await;
     let _running = world.start(Bosh::new()).await;
     until_gone(&user.api::<BOSHDeployment>(), "shop").await;
@@ -51,9 +54,9 @@ async fn deletion_spares_the_users_files_even_where_an_earlier_operator_owned_th
     assert!(user.all::<StatefulSet>().await.is_empty() && user.all::<CronJob>().await.is_empty());
 }
 
+// ANCHOR: resolver
 struct Renaming;
 
-#[async_trait::async_trait]
 impl Resolver for Renaming {
     async fn resolve(&self, request: &Request<'_>) -> Result<Vec<u8>> {
         let name = &request.reference().ref_;
@@ -63,6 +66,7 @@ impl Resolver for Renaming {
         }
     }
 }
+// ANCHOR_END: resolver
 
 #[tokio::test]
 async fn the_resolver_and_the_owner_references_can_be_replaced() {

@@ -15,7 +15,7 @@ async fn what_is_stored_is_pinned_and_a_restart_writes_nothing() {
     let user = &world.user;
     #[rustfmt::skip]
     assert_eq!(user.names::<Secret>().await, [
-        "ops", "shop-db.instance-group", "shop-smoke.instance-group", "shop-web-ui.instance-group",
+        "ops", "shop-db.instance-group-1", "shop-smoke.instance-group", "shop-web-ui.instance-group-1",
         "shop.desired-manifest", "shop.var-ca", "shop.var-db-pass", "shop.var-implicit-domain", "shop.var-tls",
     ]);
     let (tls, pass) = (user.secret("shop.var-tls").await, user.secret("shop.var-db-pass").await);
@@ -32,7 +32,7 @@ async fn what_is_stored_is_pinned_and_a_restart_writes_nothing() {
         "release": {"name": "r", "version": "1"},
     });
     let data = json!({"deployment": "shop", "instances": first("shop-web-ui"), "jobs": [job], "name": "web_ui"});
-    assert_eq!(user.secret("shop-web-ui.instance-group").await["group.json"], data.to_string());
+    assert_eq!(user.secret("shop-web-ui.instance-group-1").await["group.json"], data.to_string());
 
     let db = user.get::<StatefulSet>("shop-db").await;
     let labels = json!({"bosh.trimtab.dev/deployment": "shop", "bosh.trimtab.dev/instance-group": "shop-db"});
@@ -56,7 +56,7 @@ async fn what_is_stored_is_pinned_and_a_restart_writes_nothing() {
         ],
     });
     assert_eq!(pod["containers"], json!([container]));
-    assert_eq!(pod["volumes"][0]["secret"]["secretName"], "shop-db.instance-group");
+    assert_eq!(pod["volumes"][0]["secret"]["secretName"], "shop-db.instance-group-1");
     let disk = user.get::<PersistentVolumeClaim>("store-shop-db-0").await;
     assert_eq!(disk["spec"]["resources"]["requests"]["storage"], "1Gi");
     let web = user.get::<StatefulSet>("shop-web-ui").await;
@@ -94,7 +94,12 @@ async fn an_edit_rolls_only_the_groups_that_it_affects() {
     world.settled(&running).await;
     assert_eq!(
         world.written(),
-        ["shop-web-ui", "shop-web-ui.instance-group", "shop.desired-manifest"]
+        [
+            "shop-web-ui",
+            "shop-web-ui.instance-group-1",
+            "shop-web-ui.instance-group-2",
+            "shop.desired-manifest"
+        ]
     );
     assert!(world.user.states().await[2].starts_with("Updated, OpsApplied"));
 
@@ -105,7 +110,15 @@ async fn an_edit_rolls_only_the_groups_that_it_affects() {
         .await;
     world.user.rolled(&[2, 2]).await;
     world.settled(&running).await;
-    assert_eq!(world.written(), ["shop-db", "shop-db.instance-group", "shop.desired-manifest"]);
+    assert_eq!(
+        world.written(),
+        [
+            "shop-db",
+            "shop-db.instance-group-1",
+            "shop-db.instance-group-2",
+            "shop.desired-manifest"
+        ]
+    );
     assert_eq!(world.user.data("db").await["jobs"][0]["properties"]["pass"], "0123");
 }
 
@@ -123,7 +136,7 @@ async fn a_serial_group_waits_also_with_an_edit_in_the_middle() {
         String::from_utf8_lossy(&it.data.as_ref().unwrap()["group.json"].0)
             .contains(r#""domain":"b""#)
     };
-    until(&user.api(), "shop-web-ui.instance-group", is_edited).await;
+    until(&user.api(), "shop-web-ui.instance-group-2", is_edited).await;
     running.idle().await;
     assert_eq!(user.names::<StatefulSet>().await, ["shop-db"]);
     node.release(&world.namespace, "shop-db");
@@ -145,13 +158,39 @@ async fn a_serial_group_waits_also_with_an_edit_in_the_middle() {
 }
 
 #[tokio::test]
+async fn new_data_reaches_no_pod_before_its_turn() {
+    let (world, running) = World::deployed().await;
+    let (user, node) = (&world.user, world.cluster.node());
+    let before = user.data("web-ui").await;
+    let db = user.secret("shop-db.instance-group-1").await;
+    node.hold(&world.namespace, "shop-db");
+    user.ops("- {type: replace, path: /name, value: store}").await;
+    user.reaches(State::Deploying, "shop-db").await;
+    running.idle().await;
+    assert_eq!(user.data("db").await["deployment"], "store");
+    assert!(user.data("web-ui").await == before);
+    // The Pods that a rollout has not reached yet are made again from the old template.
+    assert!(user.secret("shop-db.instance-group-1").await == db);
+
+    // An edit that is taken back rolls no group that it had not reached.
+    user.ops("").await;
+    user.rolled(&[3, 1]).await;
+    node.release(&world.namespace, "shop-db");
+    world.settled(&running).await;
+    user.rolled(&[3, 1]).await;
+    let mut secrets = user.names::<Secret>().await;
+    secrets.retain(|name| name.contains(".instance-group-"));
+    assert_eq!(secrets, ["shop-db.instance-group-1", "shop-web-ui.instance-group-1"]);
+}
+
+#[tokio::test]
 async fn a_removed_group_goes_but_its_disk_and_credential_stay() {
     let (world, running) = World::deployed().await;
     let user = &world.user;
     let removal =
         "[{type: remove, path: /instance_groups/name=db}, {type: remove, path: /variables/0}]";
     user.ops(removal).await;
-    until_gone(&user.api::<Secret>(), "shop-db.instance-group").await;
+    until_gone(&user.api::<Secret>(), "shop-db.instance-group-1").await;
     world.settled(&running).await;
     assert_eq!(user.names::<StatefulSet>().await, ["shop-web-ui"]);
     assert_eq!(user.names::<Service>().await, ["shop-web-ui"]);

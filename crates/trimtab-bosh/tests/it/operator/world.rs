@@ -155,8 +155,12 @@ impl User {
         data.map(|(key, bytes)| (key, String::from_utf8(bytes.0).unwrap())).collect()
     }
 
+    /// The data that the workload of `group` names.
     pub(super) async fn data(&self, group: &str) -> Value {
-        let secret = self.secret(&format!("shop-{group}.instance-group")).await;
+        let name = format!("shop-{group}");
+        let set = json!(self.api::<StatefulSet>().get_opt(&name).await.unwrap());
+        let secret = set["spec"]["template"]["spec"]["volumes"][0]["secret"]["secretName"].as_str();
+        let secret = self.secret(secret.unwrap_or(&format!("{name}.instance-group"))).await;
         serde_json::from_str(&secret["group.json"]).unwrap()
     }
 

@@ -1,3 +1,5 @@
+//! The names of images.
+
 use std::str::FromStr;
 
 use crate::error::{Error, Result};
@@ -5,24 +7,8 @@ use crate::manifest::{InstanceGroup, Job};
 
 /// The pattern of image names, over `{release}`, `{version}`, `{stemcell_os}` and
 /// `{stemcell_version}`.
-///
-/// ```
-/// use trimtab_bosh::{ImageTemplate, Manifest, Template, Vars};
-///
-/// let text = b"
-/// name: shop
-/// releases: [{name: redis, version: 7+dev.2}]
-/// stemcells: [{alias: default, os: ubuntu-noble, version: '1.40'}]
-/// instance_groups: [{name: a, instances: 1, stemcell: default, jobs: [{name: b, release: redis}]}]
-/// ";
-/// let manifest = Manifest::new(&Template::parse("shop.yml", text)?.interpolate(&Vars::new())?)?;
-/// let group = &manifest.groups[0];
-/// let images: ImageTemplate = "registry.example/{release}:{stemcell_os}-{version}".parse()?;
-/// assert_eq!(images.image(group, &group.jobs[0])?, "registry.example/redis:ubuntu-noble-7_dev.2");
-/// # Ok::<(), trimtab_bosh::Error>(())
-/// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ImageTemplate(String);
+#[derive(Debug)]
+pub(super) struct ImageTemplate(String);
 
 const RELEASE_FIELDS: [&str; 2] = ["{release}", "{version}"];
 const STEMCELL_FIELDS: [&str; 2] = ["{stemcell_os}", "{stemcell_version}"];
@@ -33,7 +19,7 @@ impl ImageTemplate {
     /// # Errors
     ///
     /// The pattern uses the stemcell, and the group has none.
-    pub fn image(&self, group: &InstanceGroup, job: &Job) -> Result<String> {
+    pub(super) fn image(&self, group: &InstanceGroup, job: &Job) -> Result<String> {
         let mut image = fill(&self.0, RELEASE_FIELDS, [&job.release.name, &job.release.version]);
         if let Some(stemcell) = &group.stemcell {
             image = fill(&image, STEMCELL_FIELDS, [&stemcell.os, &stemcell.version]);
@@ -67,5 +53,32 @@ impl FromStr for ImageTemplate {
             return Err(Error::invalid(format!("image template {pattern:?}"), problem));
         }
         Ok(Self(pattern.to_owned()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ImageTemplate;
+    use crate::{Manifest, Template, Vars};
+
+    #[test]
+    fn an_image_template_is_checked_and_filled_in() {
+        let text = b"
+name: shop
+releases: [{name: r, version: 7+dev.2}]
+stemcells: [{alias: linux, os: noble, version: '1'}]
+instance_groups:
+- {name: a, instances: 1, stemcell: linux, jobs: [{name: j, release: r}]}
+- {name: b, instances: 1}";
+        let full = Template::parse("m.yml", text).unwrap().interpolate(&Vars::new()).unwrap();
+        let groups = Manifest::new(&full).unwrap().groups;
+        let job = &groups[0].jobs[0];
+        let images: ImageTemplate =
+            "hub:5000/{release}:{stemcell_os}-{stemcell_version}-{version}".parse().unwrap();
+        assert_eq!(images.image(&groups[0], job).unwrap(), "hub:5000/r:noble-1-7_dev.2");
+        let error = images.image(&groups[1], job).unwrap_err().to_string();
+        assert!(error.contains(r#""b": it has no stemcell"#), "{error}");
+        let error = "hub/{relase}".parse::<ImageTemplate>().unwrap_err().to_string();
+        assert!(error.contains("{relase}") && error.contains("{release}"), "{error}");
     }
 }

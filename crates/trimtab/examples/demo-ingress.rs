@@ -17,8 +17,12 @@ async fn main() -> trimtab::Result<()> {
     println!("Starting a control plane and Caddy on 127.0.0.1.");
     let (cluster, caddy) =
         (Cluster::start().await?, Proxy::start().await.map_err(trimtab::Error::retry)?);
-    let settings =
-        Settings { dial: to_loopback, ..Settings::new("caddy", caddy.http, caddy.https) };
+    let endpoints = Some(caddy.endpoints().to_owned());
+    let settings = Settings {
+        dial: to_loopback,
+        endpoints,
+        ..Settings::new("caddy", caddy.http, caddy.https)
+    };
     let driver = controller::driver("caddy", Caddy::new(&caddy.url(), None)?, settings)?;
     let operator = Operator::new("ingress").client(cluster.client()).with(driver);
     tokio::select! {

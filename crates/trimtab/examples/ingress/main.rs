@@ -6,7 +6,7 @@ mod rig;
 #[cfg(test)]
 mod tests;
 
-use std::{net::SocketAddr, process::ExitCode, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
 
 use clap::Parser;
 use controller::{Caddy, Settings};
@@ -27,6 +27,9 @@ struct Args {
     /// The IP address or host name for the Ingresses' status [default: that of --listen]
     #[arg(long)]
     address: Option<String>,
+    /// A directory that Caddy sees under the same path, for endpoints to change without a reload
+    #[arg(long, value_name = "DIR")]
+    endpoints: Option<PathBuf>,
     /// The IngressClass to serve
     #[arg(long, value_name = "NAME", default_value = "caddy")]
     class: String,
@@ -42,6 +45,7 @@ async fn main() -> trimtab::Result<ExitCode> {
     let args = Args::parse();
     let mut settings = Settings::new(&args.class, args.listen, args.listen_tls);
     settings.address = args.address.unwrap_or(settings.address);
+    settings.endpoints = args.endpoints;
     let driver = controller::driver(&args.instance, Caddy::new(&args.caddy, None)?, settings)?;
     // The flags in front of the subcommand, for the Deployment that `manifests` prints.
     let words: Vec<_> = std::env::args().skip(1).take_while(|word| word != "manifests").collect();

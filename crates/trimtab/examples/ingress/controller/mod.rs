@@ -2,12 +2,16 @@
 
 mod admin;
 mod certificate;
+mod endpoints;
 mod layout;
 mod routes;
 mod source;
 mod stages;
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+};
 
 use k8s_openapi::api::{
     core::v1::{Secret, Service},
@@ -21,7 +25,7 @@ use trimtab::{
 };
 
 pub(crate) use self::admin::Caddy;
-use self::{source::Ingresses, stages::Stages};
+use self::{endpoints::EndpointFiles, source::Ingresses, stages::Stages};
 
 #[derive(Clone)]
 pub(crate) struct Settings {
@@ -30,13 +34,17 @@ pub(crate) struct Settings {
     pub(crate) https: SocketAddr,
     /// For the Ingresses' status.
     pub(crate) address: String,
+    /// A directory that Caddy sees under the same path. Without one, the endpoints are in its
+    /// configuration, and it reloads when they change.
+    pub(crate) endpoints: Option<PathBuf>,
     /// The address at which Caddy reaches an endpoint.
     pub(crate) dial: fn(IpAddr) -> IpAddr,
 }
 
 impl Settings {
     pub(crate) fn new(class: &str, http: SocketAddr, https: SocketAddr) -> Self {
-        Self { class: class.to_owned(), http, https, address: http.ip().to_string(), dial: |ip| ip }
+        let (class, address) = (class.to_owned(), http.ip().to_string());
+        Self { class, http, https, address, endpoints: None, dial: |ip| ip }
     }
 }
 
@@ -57,10 +65,13 @@ pub(crate) fn driver(instance: &str, caddy: Caddy, settings: Settings) -> Result
             "HTTP and HTTPS cannot share {http}; give each a port"
         )));
     }
-    let stages = Stages { caddy, settings: settings.clone() };
+    let files = settings.endpoints.as_deref().map(EndpointFiles::new).transpose()?;
+    // ANCHOR: driver
+    let stages = Stages { caddy, files, settings: settings.clone() };
     Ok(Driver::new(instance, IngressSyncer::new(stages), Ingresses(settings))
         .reads::<IngressClass>()
         .reads::<Service>()
         .reads::<EndpointSlice>()
         .reads::<Secret>())
+    // ANCHOR_END: driver
 }

@@ -76,18 +76,23 @@ fn quote(text: &str) -> String {
         .collect()
 }
 
-pub(super) fn backend(upstreams: &BTreeSet<SocketAddr>) -> Value {
-    if upstreams.is_empty() {
+/// A backend whose endpoints are part of the configuration.
+pub(super) fn backend(endpoints: &BTreeSet<SocketAddr>) -> Value {
+    if endpoints.is_empty() {
         return json!({"handle": [respond(503)]});
     }
-    let upstreams: Vec<_> = upstreams.iter().map(|it| json!({"dial": it.to_string()})).collect();
-    json!({"handle": [{
+    json!({"handle": [proxy(endpoints.iter().map(SocketAddr::to_string))]})
+}
+
+pub(super) fn proxy(dials: impl Iterator<Item = String>) -> Value {
+    let upstreams: Vec<_> = dials.map(|dial| json!({"dial": dial})).collect();
+    json!({
         "handler": "reverse_proxy",
         "upstreams": upstreams,
         "load_balancing": {"selection_policy": {"policy": "round_robin"}, "retries": 2},
-        // Every change reloads Caddy, which would otherwise cut all WebSockets at once.
+        // A reload would otherwise cut all WebSockets at once.
         "stream_close_delay": "5m",
-    }]})
+    })
 }
 
 /// A TLS connection policy for these names, or without any for all.

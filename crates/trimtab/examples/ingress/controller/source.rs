@@ -19,7 +19,7 @@ use trimtab::{
 
 use super::{
     Settings, certificate,
-    layout::{Balancer, Entries},
+    layout::Balancer,
     routes::{self, Rule},
     stages::Stages,
 };
@@ -32,7 +32,8 @@ pub(crate) struct Ingresses(pub(super) Settings);
 /// What one Ingress needs in Caddy.
 pub(crate) struct Desired {
     pub(super) cx: Context,
-    pub(super) backends: Entries,
+    /// The endpoints of each backend.
+    pub(super) backends: BTreeMap<String, BTreeSet<SocketAddr>>,
     pub(super) balancer: Balancer,
     /// What is wrong with parts of the Ingress. The other parts are served.
     pub(super) problems: BTreeSet<String>,
@@ -155,7 +156,7 @@ impl Ingresses {
             desired.problems.insert(problem);
             BTreeSet::new()
         });
-        desired.backends.insert(id.clone(), routes::backend(&upstreams));
+        desired.backends.insert(id.clone(), upstreams);
         Ok(Some(id))
     }
 

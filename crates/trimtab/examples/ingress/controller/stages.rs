@@ -1,19 +1,27 @@
 //! The five stages, on Caddy.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, sync::Arc};
 
 use k8s_openapi::api::networking::v1::{
     IngressLoadBalancerIngress, IngressLoadBalancerStatus, IngressStatus,
 };
+use parking_lot::Mutex;
 use trimtab::{
     Error, Result,
     syncer::{Backends, Keep, SyncController},
 };
 
-use super::{Caddy, Settings, layout::Site, source::Desired};
+use super::{
+    Caddy, Settings,
+    endpoints::EndpointFiles,
+    layout::{Entries, Site},
+    routes,
+    source::Desired,
+};
 
 pub(crate) struct Stages {
     pub(super) caddy: Caddy,
+    pub(super) files: Option<EndpointFiles>,
     pub(super) settings: Settings,
 }
 
@@ -29,18 +37,27 @@ impl SyncController for Stages {
     type Error = Error;
 
     async fn sync_backends(&self, desired: &mut Desired) -> Result<Backends> {
-        let backends = std::mem::take(&mut desired.backends);
+        let (mut backends, mut moved) = (Entries::new(), false);
+        for (name, endpoints) in &desired.backends {
+            let (route, changed) = match &self.files {
+                Some(files) => files.write(desired.cx.mark(), name, endpoints)?,
+                None => (routes::backend(endpoints), false),
+            };
+            backends.insert(name.clone(), route);
+            moved |= changed;
+        }
         let edit = self.caddy.edit(self.site(desired.cx.mark()), move |layout| {
             let changed = backends.iter().any(|(name, it)| layout.backends.get(name) != Some(it));
             layout.backends.extend(backends.clone());
             changed
         });
-        if edit.await? {
+        if edit.await? || moved {
             desired.cx.changed("updated backends");
         }
         Ok(Backends::Synced)
     }
 
+    // ANCHOR: sync
     async fn sync_load_balancer(&self, desired: &mut Desired) -> Result<()> {
         let (uid, balancer) = (desired.cx.uid().to_owned(), std::mem::take(&mut desired.balancer));
         let edit = self.caddy.edit(self.site(desired.cx.mark()), move |layout| {
@@ -51,6 +68,7 @@ impl SyncController for Stages {
         }
         Ok(())
     }
+    // ANCHOR_END: sync
 
     async fn post_process(&self, desired: &mut Desired) -> Result<()> {
         let address = Some(self.settings.address.clone());
@@ -64,6 +82,7 @@ impl SyncController for Stages {
         Error::join(problems).map_or(Ok(()), |error| Err(error.with_reason("Invalid")))
     }
 
+    // ANCHOR: gc
     async fn gc_load_balancers(&self, keep: &mut Keep) -> Result<()> {
         let keep = keep.clone();
         let edit = self.caddy.edit(self.site(keep.mark()), move |layout| {
@@ -71,14 +90,18 @@ impl SyncController for Stages {
         });
         edit.await.map(drop)
     }
+    // ANCHOR_END: gc
 
     async fn gc_backends(&self, keep: &mut Keep) -> Result<()> {
-        let mark = keep.mark().to_owned();
+        let (mark, kept) = (keep.mark().to_owned(), Arc::new(Mutex::new(Vec::new())));
+        let left = kept.clone();
         let edit = self.caddy.edit(self.site(keep.mark()), move |layout| {
             let before = layout.backends.len();
             layout.drop_unused_backends(&mark);
+            *left.lock() = layout.backends.keys().cloned().collect();
             layout.backends.len() < before
         });
-        edit.await.map(drop)
+        edit.await?;
+        self.files.as_ref().map_or(Ok(()), |files| files.retain(keep.mark(), &kept.lock()))
     }
 }

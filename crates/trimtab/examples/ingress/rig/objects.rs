@@ -61,21 +61,29 @@ impl Objects {
 
     /// A Service whose port 80, `http`, leads to a backend that answers with the Service's name.
     pub(crate) async fn service(&self, name: &str) -> Result<Backend> {
-        let ports = json!([{"name": "metrics", "port": 90}, {"name": "http", "port": 80}]);
-        self.apply::<Service>(name, json!({"spec": {"clusterIP": "None", "ports": ports}})).await?;
         let backend = Backend::start(name).await?;
-        self.endpoint(name, &backend).await?;
+        self.service_of(name, &backend).await?;
         Ok(backend)
     }
 
+    pub(crate) async fn service_of(&self, name: &str, backend: &Backend) -> Result<()> {
+        let ports = json!([{"name": "metrics", "port": 90}, {"name": "http", "port": 80}]);
+        self.apply::<Service>(name, json!({"spec": {"clusterIP": "None", "ports": ports}})).await?;
+        self.endpoint(name, backend).await
+    }
+
     pub(crate) async fn endpoint(&self, service: &str, backend: &Backend) -> Result<()> {
+        self.slice(service, service, backend).await
+    }
+
+    pub(crate) async fn slice(&self, name: &str, service: &str, backend: &Backend) -> Result<()> {
         let slice = json!({
             "metadata": {"labels": {"kubernetes.io/service-name": service}},
             "addressType": "IPv4",
             "endpoints": [{"addresses": ["198.51.100.1"]}, {"addresses": ["198.51.100.2"], "conditions": {"ready": false}}],
             "ports": [{"name": "metrics"}, {"name": "http", "port": backend.port}],
         });
-        self.apply::<EndpointSlice>(service, slice).await.map(drop)
+        self.apply::<EndpointSlice>(name, slice).await.map(drop)
     }
 
     /// Stores a new self-signed certificate, and returns it.

@@ -1,5 +1,6 @@
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener},
+    path::Path,
     sync::{
         LazyLock,
         atomic::{AtomicU16, Ordering},
@@ -8,6 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use tempfile::TempDir;
 use trimtab_testkit::{Daemon, eventually};
 
 use super::{get, send};
@@ -16,6 +18,7 @@ use super::{get, send};
 pub(crate) struct Proxy {
     daemon: Daemon,
     admin: SocketAddr,
+    endpoints: TempDir,
     pub(crate) http: SocketAddr,
     pub(crate) https: SocketAddr,
 }
@@ -29,7 +32,8 @@ impl Proxy {
             "apps": {"tls": {"disable_ocsp_stapling": true, "disable_storage_clean": true}},
         });
         daemon.write("caddy.json", &config.to_string())?;
-        let mut proxy = Self { daemon, admin, http: free_address()?, https: free_address()? };
+        let (endpoints, http, https) = (TempDir::new()?, free_address()?, free_address()?);
+        let mut proxy = Self { daemon, admin, endpoints, http, https };
         proxy.restart().await?;
         Ok(proxy)
     }
@@ -43,6 +47,11 @@ impl Proxy {
 
     pub(crate) fn url(&self) -> String {
         format!("http://{}", self.admin)
+    }
+
+    /// A directory to share with it.
+    pub(crate) fn endpoints(&self) -> &Path {
+        self.endpoints.path()
     }
 
     pub(crate) async fn config(&self) -> Value {

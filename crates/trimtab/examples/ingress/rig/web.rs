@@ -53,6 +53,28 @@ impl Visitor {
         Self::over(TcpStream::connect(address).await?).await
     }
 
+    /// Trusts only `certificate`.
+    pub(crate) async fn connect_tls(
+        address: SocketAddr,
+        certificate: &str,
+        host: &str,
+    ) -> Result<Self> {
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(certificate.as_bytes())?)?;
+        #[allow(deprecated, reason = "kube builds rustls with ring, and this stays on loopback")]
+        let config =
+            ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let config = config
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        let (connector, stream) = (
+            tokio_rustls::TlsConnector::from(Arc::new(config)),
+            TcpStream::connect(address).await?,
+        );
+        Self::over(connector.connect(host.to_owned().try_into()?, stream).await?).await
+    }
+
     async fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<Self> {
         let (sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
@@ -86,28 +108,14 @@ pub(crate) async fn get(address: SocketAddr, host: &str, path: &str) -> Result<S
     Visitor::connect(address).await?.get(host, path).await
 }
 
-/// As `get`, over TLS and trusting only `certificate`.
+/// As `get`, over TLS.
 pub(crate) async fn get_tls(
     address: SocketAddr,
     certificate: &str,
     host: &str,
     path: &str,
 ) -> Result<String> {
-    let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_slice(certificate.as_bytes())?)?;
-    #[allow(deprecated, reason = "kube builds rustls with ring, and this stays on loopback")]
-    let config =
-        ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    let config = config
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    let (connector, stream) =
-        (tokio_rustls::TlsConnector::from(Arc::new(config)), TcpStream::connect(address).await?);
-    Visitor::over(connector.connect(host.to_owned().try_into()?, stream).await?)
-        .await?
-        .get(host, path)
-        .await
+    Visitor::connect_tls(address, certificate, host).await?.get(host, path).await
 }
 
 /// A request that must succeed.

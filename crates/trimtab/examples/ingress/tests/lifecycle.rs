@@ -1,15 +1,15 @@
-use std::{cell::RefCell, time::Duration};
+use std::{cell::RefCell, collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
-use k8s_openapi::api::networking::v1::Ingress;
+use k8s_openapi::api::{discovery::v1::EndpointSlice, networking::v1::Ingress};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 use trimtab_testkit::{Fault, Match, eventually, eventually_within, until, until_gone};
 
-use super::{OFTEN, Test};
+use super::{OFTEN, Test, has_address};
 use crate::{
     controller::Settings,
     rig::{Backend, Visitor, free_address, get, get_tls, rule, send},
@@ -38,60 +38,76 @@ impl Test {
 
     async fn has_our_things(&self) -> bool {
         self.caddy.config().await.to_string().contains("edge-")
+            || self.caddy.endpoints().read_dir().unwrap().next().is_some()
     }
 }
 
-fn has_address(ingress: &Ingress) -> bool {
-    json!(ingress.status)["loadBalancer"]["ingress"].is_array()
-}
-
 #[tokio::test]
-async fn endpoints_change_under_load_and_every_answer_comes_from_a_backend() -> Result<()> {
+async fn endpoints_change_under_load_and_no_request_fails() -> Result<()> {
     let test = Test::new().await?;
     let _up = (test.start(), test.objects.service("web").await?);
-    test.site("shop", "caddy").await?;
+    let certificate = test.site("shop", "caddy").await?;
     test.until_address("shop").await;
+    let (caddy, slices) = (&test.caddy, test.objects.api::<EndpointSlice>());
+    // The servers that the last reload replaced have no route, and may still be closing.
+    eventually("the old servers to close", || async {
+        for _ in 0..20 {
+            ensure!(get(caddy.http, "shop.test", "/").await? == "web");
+            ensure!(get_tls(caddy.https, &certificate, "shop.test", "/").await? == "web");
+        }
+        Ok(())
+    })
+    .await;
+    let reloads = caddy.requests("POST");
 
-    let answers = RefCell::new(Vec::new());
-    // Caddy drops connections when it reloads, even new ones, so the visitor may reconnect. What
-    // it must never get is an answer from anything but a backend.
-    let visit = async |_| -> Result<()> {
-        let mut visitor = Visitor::connect(test.caddy.http).await?;
-        let mut dropped = 0;
+    // Whether each visitor uses TLS, and keeps its connection.
+    let visitors = [(false, false), (false, true), (true, false), (true, true)];
+    let answers = visitors.map(|_| RefCell::new(Vec::new()));
+    let visit = async |((tls, keeps), answers): (_, &RefCell<Vec<String>>)| -> Result<()> {
         loop {
-            let answer = match visitor.get("shop.test", "/").await {
-                Ok(answer) => answer,
-                Err(error) if dropped == 10 => return Err(error),
-                Err(_) => {
-                    dropped += 1;
-                    visitor = Visitor::connect(test.caddy.http).await.unwrap_or(visitor);
-                    continue;
-                }
+            let mut visitor = match tls {
+                true => Visitor::connect_tls(caddy.https, &certificate, "shop.test").await?,
+                false => Visitor::connect(caddy.http).await?,
             };
-            dropped = 0;
-            ensure!(answer.starts_with("web"), "the answer {answer}");
-            answers.borrow_mut().push(answer);
+            for _ in 0..if keeps { usize::MAX } else { 1 } {
+                let answer = visitor.get("shop.test", "/").await?;
+                ensure!(answer.starts_with("web"), "the answer {answer}");
+                answers.borrow_mut().push(answer);
+            }
         }
     };
+    let until_answers_are = async |names: &[&str]| {
+        eventually(&format!("answers from {names:?}"), || async {
+            for answers in &answers {
+                let last: BTreeSet<_> = answers.borrow().iter().rev().take(20).cloned().collect();
+                ensure!(last.iter().eq(names), "{last:?}");
+            }
+            Ok(())
+        })
+        .await;
+    };
     let roll = async {
-        let mut backends = Vec::new();
-        for name in (1..=5).map(|n| format!("web-{n}")) {
-            let backend = Backend::start(&name).await?;
-            test.objects.endpoint("web", &backend).await?;
-            backends.push(backend);
-            eventually(&name, || async {
-                ensure!(
-                    answers.borrow().iter().rev().take(100).filter(|it| **it == name).count()
-                        == 100
-                );
-                Ok(())
-            })
-            .await;
+        until_answers_are(&["web"]).await;
+        let (mut old, mut _serving) = ("web".to_owned(), None);
+        for new in (1..=5).map(|n| format!("web-{n}")) {
+            let backend = Backend::start(&new).await?;
+            test.objects.slice(&new, "web", &backend).await?;
+            until_answers_are(&[&old, &new]).await;
+            slices.delete(&old, &Default::default()).await?;
+            until_answers_are(&[&new]).await;
+            (old, _serving) = (new, Some(backend));
         }
         anyhow::Ok(())
     };
-    tokio::select! { load = try_join_all((0..4).map(visit)) => drop(load?), rolled = roll => rolled? }
-    println!("{} requests", answers.borrow().len());
+    let load = try_join_all(visitors.into_iter().zip(&answers).map(visit));
+    tokio::select! { load = load => drop(load?), rolled = roll => rolled? }
+    println!("{} requests", answers.iter().map(|it| it.borrow().len()).sum::<usize>());
+
+    slices.delete("web-5", &Default::default()).await?;
+    caddy.until("shop.test", "/", "503").await;
+    let _back = test.objects.service("web").await?;
+    caddy.until("shop.test", "/", "web").await;
+    assert_eq!(caddy.requests("POST"), reloads);
     Ok(())
 }
 
@@ -232,8 +248,10 @@ async fn what_is_stored_in_caddy_never_changes() -> Result<()> {
         (&server["routes"][0], &server["routes"][1]["@id"]),
         (&route, &json!(format!("{mark}/http")))
     );
-    let upstreams = &server["named_routes"][backend]["handle"][0]["upstreams"];
-    assert_eq!(*upstreams, json!([{"dial": format!("127.0.0.1:{}", web.port)}]));
+    let proxy = &server["named_routes"][backend]["handle"][0]["routes"][0]["handle"][0];
+    let slot = test.caddy.endpoints().join(format!("{mark}/{}_web_80/59", test.objects.namespace));
+    assert_eq!(proxy["upstreams"][59]["dial"], format!("{{file.{}}}", slot.display()));
+    assert_eq!(std::fs::read_to_string(slot)?, format!("127.0.0.1:{}", web.port));
     let policy = &apps["http"]["servers"][format!("{mark}-https")]["tls_connection_policies"][0];
     assert_eq!(policy["@id"], format!("{mark}/tls/{uid}/0.{age}.00000"));
     assert_eq!(
@@ -270,7 +288,7 @@ async fn a_burst_of_500_ingresses_causes_a_handful_of_sweeps() -> Result<()> {
     .await;
     test.caddy.until("site-499.test", "/", "web").await;
     test.delete("site-0").await?;
-    let sweeps = count("trimtab_sweeps_total").await?;
+    let sweeps = count("trimtab_gc_runs_total").await?;
     println!("{sweeps} sweeps, {} writes to Caddy", test.caddy.requests("POST"));
     assert!(sweeps <= 10);
     Ok(())

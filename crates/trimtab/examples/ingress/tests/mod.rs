@@ -2,10 +2,13 @@
 
 mod lifecycle;
 mod routing;
+mod sweep;
 
 use std::time::Duration;
 
 use anyhow::Result;
+use k8s_openapi::api::networking::v1::Ingress;
+use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
 use trimtab::Operator;
 use trimtab_testkit::{Cluster, Tap, eventually};
@@ -36,7 +39,12 @@ impl Test {
     }
 
     fn settings(&self) -> Settings {
-        Settings { dial: to_loopback, ..Settings::new("caddy", self.caddy.http, self.caddy.https) }
+        let endpoints = Some(self.caddy.endpoints().to_owned());
+        Settings {
+            dial: to_loopback,
+            endpoints,
+            ..Settings::new("caddy", self.caddy.http, self.caddy.https)
+        }
     }
 
     fn driver(&self, instance: &str, settings: Settings) -> IngressDriver {
@@ -67,4 +75,8 @@ impl Test {
         })
         .await;
     }
+}
+
+fn has_address(ingress: &Ingress) -> bool {
+    json!(ingress.status)["loadBalancer"]["ingress"].is_array()
 }

@@ -10,7 +10,8 @@ use crate::rig::{backend, get, get_tls, path, rule};
 /// Each path with its type.
 type Rules = &'static [(&'static str, &'static str)];
 
-/// The table of paths in Kubernetes' documentation: the rules, a request, and which rule takes it.
+/// The table of paths in Kubernetes' documentation of Ingress, in its order: the rules, a request,
+/// and which rule takes it. A row with two requests is two rows here.
 #[rustfmt::skip]
 const PATHS: &[(Rules, &str, &str)] = &[
     (&[("Prefix", "/")], "/any/path", "a"),

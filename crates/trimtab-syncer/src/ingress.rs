@@ -44,6 +44,7 @@ pub trait SyncController: Send + Sync + 'static {
 
 /// What the backends stage tells the stages after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Backends {
     /// Go on.
     Synced,

@@ -41,14 +41,15 @@ impl Identity {
         Self {
             instance: instance.to_owned(),
             finalizer: format!("{operator}.sync.trimtab.dev/{instance}"),
-            manager: manager(instance),
+            manager: format!("{operator}-{}", manager(instance)),
             mark: format!("{instance}-{hash}").into(),
         }
     }
 }
 
+/// The field manager, without the operator's name in front.
 pub(super) fn manager(instance: &str) -> String {
-    format!("trimtab-sync-{instance}")
+    format!("sync-{instance}")
 }
 
 pub(super) fn check(instance: &str) -> Result<()> {
@@ -74,7 +75,7 @@ mod tests {
     fn what_is_stored_never_changes() {
         let identity = identity(&["shop"], &["b=2", "a=1"], Some("north"));
         assert_eq!(identity.finalizer, "balancers.sync.trimtab.dev/edge");
-        assert_eq!(identity.manager, "trimtab-sync-edge");
+        assert_eq!(identity.manager, "balancers-sync-edge");
         assert_eq!(&*identity.mark, "edge-6fa082a3082a2f73dd91");
     }
 

@@ -113,8 +113,8 @@ impl Ledger {
         self.called.notify_one();
     }
 
-    pub(super) fn departed(&self) -> HashMap<String, ObjectKey> {
-        self.book.lock().departed.clone()
+    pub(super) fn take_departed(&self) -> HashMap<String, ObjectKey> {
+        std::mem::take(&mut self.book.lock().departed)
     }
 
     /// Notes that we have nothing more to take off this object.

@@ -71,9 +71,9 @@ trait Driven: Syncer<SyncError: Failure, GcError: Failure> {}
 impl<S: Syncer<SyncError: Failure, GcError: Failure>> Driven for S {}
 
 impl<S: Syncer<SyncError: Failure, GcError: Failure>, R: Source<S>> Driver<S, R> {
-    /// `instance` tells this driver from every other with the same operator's name, in any cluster
-    /// that shares the outside system. It is stored in the finalizer and in the mark: under
-    /// another name, the driver no longer knows its things.
+    /// `instance` tells this driver from every other with the same operator's name: in this cluster,
+    /// even under another selector, and in any that shares the outside system. It is stored in the
+    /// finalizer and in the mark: under another name, the driver no longer knows its things.
     pub fn new(instance: &str, syncer: S, source: R) -> Self {
         let timing = Timing {
             timeout: Duration::from_secs(120),

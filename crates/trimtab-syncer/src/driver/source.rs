@@ -67,7 +67,7 @@ impl Keep {
 
 /// One sync of one object. Clones are the same sync.
 ///
-/// Whatever `get` and `list` read, found or not, syncs the object again when it changes. Their
+/// Whatever it reads, found or not, syncs the object again when it changes. Those
 /// kinds must be declared with [`Driver::reads`](crate::Driver::reads).
 #[derive(Clone)]
 pub struct Context {
@@ -192,7 +192,11 @@ impl fmt::Debug for Context {
 }
 
 /// The error of a [`Syncer`] that a [`Driver`](crate::Driver) can report: trimtab's own, or the
-/// [`StageError`] or [`GcError`] of stages whose errors convert to it.
+/// [`StageError`] or [`GcError`] of stages whose errors convert to it. Implement it for any other
+/// error that a syncer of your own returns.
+#[diagnostic::on_unimplemented(
+    note = "return trimtab's `Error`, or implement `Failure` for `{Self}`"
+)]
 pub trait Failure {
     /// Converts it. A wait stays a wait, and a permanent error permanent.
     fn into_error(self) -> Error;

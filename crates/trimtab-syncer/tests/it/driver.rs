@@ -150,6 +150,81 @@ async fn an_object_that_leaves_the_view_is_cleaned_up_and_released() -> Result<(
 }
 
 #[tokio::test]
+async fn an_object_that_a_lagging_cache_lacks_is_kept() -> Result<()> {
+    let rig = Rig::new().await?;
+    rig.tap.pause_watches(Match::any());
+    // The cache has its list, and then an earlier leader syncs an object.
+    let check = rig.tap.inject(Match::verb(Verb::List).resource("configmaps").nth(2), Fault::Hang);
+    let _operator = rig.run(rig.driver().gc_period(OFTEN));
+    check.hit().await;
+    rig.create("shop", "web").await?;
+    rig.patch("shop", json!({"metadata": {"finalizers": [FINALIZER]}})).await?;
+    let uid = rig.sites.get("shop").await?.uid().unwrap();
+    rig.cloud.0.lock().balancers.insert(uid, "web".into());
+    check.remove();
+    rig.until_calls(GcBackends, 3).await;
+    assert_eq!((rig.cloud().0, rig.calls(Backends)), (1, 0));
+    Ok(())
+}
+
+#[tokio::test]
+async fn nothing_is_collected_if_the_kind_stops_being_served_while_a_collection_waits() -> Result<()>
+{
+    let rig = Rig::new().await?;
+    let _operator = rig.start();
+    for name in ["shop", "blog"] {
+        rig.create(name, "web").await?;
+    }
+    rig.until_cloud(2, "web").await;
+    let sync = rig.stall(PostProcess);
+    rig.create("wiki", "web").await?;
+    rig.until_cloud(3, "web").await;
+    // Every collection from here on waits for that sync.
+    let collections = rig.calls(GcLoadBalancers);
+    rig.patch("blog", json!({"metadata": {"labels": {"site": null}}})).await?;
+
+    let discovery = Match::any().when(|request| request.uri.trim_end_matches('?') == "/api/v1");
+    let discovery = rig.tap.inject(discovery, Fault::Status(404));
+    rig.tap.inject(Match::verb(Verb::List), Fault::Status(404));
+    rig.tap.expire_watches(Match::any());
+    let until_asked = async |count: usize| {
+        eventually("discovery", || async { discovery.hits().get(count).cloned().ok_or("too few") })
+            .await
+    };
+    until_asked(1).await;
+    sync.cancel();
+    until_asked(discovery.hits().len() + 1).await;
+    assert_eq!((rig.cloud().0, rig.calls(GcLoadBalancers)), (3, collections));
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_object_that_cannot_be_released_holds_up_no_other() -> Result<()> {
+    let rig = Rig::new().await?;
+    let operator = rig.start();
+    let names = ["a", "b", "c", "d"];
+    for name in names {
+        rig.create(name, "web").await?;
+    }
+    rig.until_cloud(4, "web").await;
+    drop(operator);
+    for name in names {
+        rig.patch(name, json!({"metadata": {"labels": {"site": null}}})).await?;
+    }
+    for name in &names[1..] {
+        rig.tap.inject(Match::writes().name(*name), Fault::Status(403));
+    }
+    let _operator = rig.start();
+    until(&rig.sites, "a", |it| it.finalizers().is_empty()).await;
+    assert_eq!(rig.finalizers("b").await?, [FINALIZER]);
+    rig.tap.heal();
+    for name in names {
+        until(&rig.sites, name, |it| it.finalizers().is_empty()).await;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_things_of_an_object_that_was_removed_by_force_are_collected() -> Result<()> {
     let rig = Rig::new().await?;
     let _operator = rig.start();

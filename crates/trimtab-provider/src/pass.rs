@@ -82,7 +82,9 @@ impl<S: Starter> Running<S> {
     ) -> Result<()> {
         let config = pass.parent();
         if let Some(attempt) = state.attempt.clone() {
-            if !attempt.is_for(config) || attempt.inputs.have_changed().await? {
+            // Credentials are often deleted with their tenant, and no new set could clean up.
+            let may_vanish = config.is_terminating() && matches!(attempt.phase(), Phase::Running);
+            if !attempt.is_for(config) || attempt.inputs.have_changed(may_vanish).await? {
                 attempt.retire();
                 (state.failures, state.last_failure) = (0, None);
             }
@@ -135,11 +137,10 @@ impl<S: Starter> Running<S> {
                 _ => in_use(&users),
             });
         }
-        if let Some(attempt) = &state.attempt {
-            attempt.retire();
-            if !attempt.set.has_ended() {
-                return Err(Error::wait("its controllers are stopping").with_reason("Stopping"));
-            }
+        state.attempt.iter().for_each(|attempt| attempt.retire());
+        // By name: a set from before the ProviderConfig last came into view counts too.
+        if self.latest.contains_key(&pass.parent().key().name) {
+            return Err(Error::wait("its controllers are stopping").with_reason("Stopping"));
         }
         // A pass that was cut off may have stored a finalizer which the cache has yet to see.
         let users = self.users(tenancy, true).await?;

@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use dashmap::DashMap;
 use futures::future::join_all;
 use kube::CustomResourceExt;
+use tokio::sync::OnceCell;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use trimtab_controller::{
     Component, Controller, Env, Error, Needs, Operator, Preview, Result, Run, Tenancy, Trigger,
@@ -38,7 +39,7 @@ pub const TENANT_LABEL: &str = "trimtab.dev/tenant";
 ///     type Config = ProviderConfig;
 ///
 ///     async fn start(&self, _: &ProviderConfig, tenant: &Tenant) -> Result<ControllerSet> {
-///         let login = tenant.get::<Secret>(Some("accounts"), tenant.name()).await?;
+///         let login = tenant.get_in::<Secret>("accounts", tenant.name()).await?;
 ///         Ok(tenant.controllers().with(buckets(login)))
 ///     }
 /// }
@@ -66,13 +67,14 @@ pub(crate) struct Running<S> {
     pub(crate) finalizer: String,
     label: String,
     /// The kinds that tenants reconcile.
-    pub(crate) parents: Vec<Kind>,
+    pub(crate) parents: Arc<[Kind]>,
     pub(crate) readable: Arc<[Kind]>,
     pub(crate) start_timeout: Duration,
     pub(crate) grace: Duration,
     pub(crate) sets: ControllerMap,
     /// The newest set of each name that has not ended.
     pub(crate) latest: DashMap<String, ControllerSet>,
+    pub(crate) caught_up: OnceCell<()>,
     pub(crate) trigger: Trigger,
     pub(crate) supervisors: TaskTracker,
     pub(crate) abort: CancellationToken,
@@ -175,12 +177,13 @@ impl<S: Starter> Provider<S> {
             finalizer: (self.finalizer.clone())
                 .unwrap_or_else(|| format!("{}.trimtab.dev/tenant", env.operator())),
             label: self.label.clone(),
-            parents,
+            parents: parents.into(),
             readable: self.readable.clone().into(),
             start_timeout: self.start_timeout,
             grace: self.grace,
             sets: self.sets.clone(),
             latest: DashMap::new(),
+            caught_up: OnceCell::new(),
             trigger: Trigger::default(),
             supervisors: TaskTracker::new(),
             abort: CancellationToken::new(),

@@ -1,4 +1,10 @@
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
@@ -16,6 +22,7 @@ pub struct ControllerSet(Arc<Inner>);
 struct Inner {
     /// `None` once they have been taken to be run.
     members: Mutex<Option<Vec<Member>>>,
+    supervised: AtomicBool,
     stop: CancellationToken,
     ended: CancellationToken,
 }
@@ -27,8 +34,8 @@ pub(crate) enum Member {
 
 impl ControllerSet {
     pub(crate) fn new() -> Self {
-        let (stop, ended) = Default::default();
-        Self(Arc::new(Inner { members: Mutex::new(Some(Vec::new())), stop, ended }))
+        let (supervised, stop, ended) = Default::default();
+        Self(Arc::new(Inner { members: Mutex::new(Some(Vec::new())), supervised, stop, ended }))
     }
 
     /// Adds a reconciler, a syncer's driver or any other component. It sees only the tenant's
@@ -70,6 +77,11 @@ impl ControllerSet {
             None => tracing::error!("a set takes no members after its start; add them in `start`"),
         }
         self
+    }
+
+    /// Returns whether the caller is the first, and so the one to supervise it.
+    pub(crate) fn adopt(&self) -> bool {
+        !self.0.supervised.swap(true, Ordering::SeqCst)
     }
 
     pub(crate) fn take_members(&self) -> Vec<Member> {

@@ -62,37 +62,60 @@ impl Tenant {
         self.is_preview
     }
 
-    /// An input. The namespace is `None` for a cluster-scoped one.
+    /// A cluster-scoped input.
     ///
     /// # Errors
     ///
     /// Waits if it does not exist, and fails if it cannot be read.
-    pub async fn get<K: Typed>(&self, namespace: Option<&str>, name: &str) -> Result<K> {
-        let missing = || {
-            let key = Kind::of::<K>().key(namespace, name);
-            Error::wait(format!("{key} does not exist")).with_reason("InputMissing")
-        };
-        self.get_opt(namespace, name).await?.ok_or_else(missing)
+    pub async fn get<K: Typed>(&self, name: &str) -> Result<K> {
+        self.require(None, name).await
     }
 
-    /// The same, for an input that may be missing.
+    /// An input in a namespace.
+    ///
+    /// # Errors
+    ///
+    /// As [`get`](Self::get).
+    pub async fn get_in<K: Typed>(&self, namespace: &str, name: &str) -> Result<K> {
+        self.require(Some(namespace), name).await
+    }
+
+    /// A cluster-scoped input that may be missing.
     ///
     /// # Errors
     ///
     /// If it cannot be read.
-    pub async fn get_opt<K: Typed>(
-        &self,
-        namespace: Option<&str>,
-        name: &str,
-    ) -> Result<Option<K>> {
+    pub async fn get_opt<K: Typed>(&self, name: &str) -> Result<Option<K>> {
+        self.read(None, name).await
+    }
+
+    /// An input in a namespace that may be missing.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be read.
+    pub async fn get_opt_in<K: Typed>(&self, namespace: &str, name: &str) -> Result<Option<K>> {
+        self.read(Some(namespace), name).await
+    }
+
+    async fn require<K: Typed>(&self, namespace: Option<&str>, name: &str) -> Result<K> {
+        let missing = || {
+            let key = Kind::of::<K>().key(namespace, name);
+            Error::wait(format!("{key} does not exist")).with_reason("InputMissing")
+        };
+        self.read(namespace, name).await?.ok_or_else(missing)
+    }
+
+    async fn read<K: Typed>(&self, namespace: Option<&str>, name: &str) -> Result<Option<K>> {
         let kind = Kind::of::<K>();
         if !self.readable.contains(&kind) {
             let line = format!(".reads::<{}>()", kind.resource().kind);
             return Err(Error::permanent(format!("{kind} is read but not declared; add `{line}`")));
         }
         if namespace.is_some() == kind.is_cluster_scoped() {
-            let remedy = if namespace.is_some() { "without a" } else { "with its" };
-            return Err(Error::permanent(format!("read {kind} {name:?} {remedy} namespace")));
+            let remedy =
+                if namespace.is_some() { "`get`, as it has no" } else { "`get_in` and its" };
+            return Err(Error::permanent(format!("read {kind} {name:?} with {remedy} namespace")));
         }
         let query = Query::get(kind, namespace, name);
         let subscription = self.env.cache().subscribe(query, self.wake.clone());
@@ -116,10 +139,11 @@ type Input = (Subscription, Option<String>);
 
 impl Inputs {
     /// A subscription also wakes after a new list, which is no reason for a restart.
-    pub(crate) async fn have_changed(&self) -> Result<bool> {
+    pub(crate) async fn have_changed(&self, may_vanish: bool) -> Result<bool> {
         let inputs = self.0.lock().clone();
         for input in inputs {
-            if version(&input.0.read().await?) != input.1 {
+            let now = version(&input.0.read().await?);
+            if now != input.1 && (now.is_some() || !may_vanish) {
                 return Ok(true);
             }
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::{
     task::{JoinError, JoinSet},
     time::{Instant, timeout},
@@ -9,6 +10,7 @@ use tokio::{
 use tracing::{Instrument, instrument::WithSubscriber};
 use trimtab_controller::{Env, Error, Meter, Result, Tenancy};
 use trimtab_core::Object;
+use trimtab_runtime::{Kind, Runtime, Store};
 
 use crate::{
     ControllerSet, Starter, Tenant,
@@ -31,7 +33,8 @@ impl<S: Starter> Running<S> {
         tenancy: &Tenancy,
     ) -> Option<Arc<Attempt>> {
         let (uid, name) = (config.uid()?.to_owned(), config.key().name.clone());
-        let (set, false) = self.sets.get_or_create(&uid) else { return None };
+        // The map is public, so an entry does not prove that anything runs.
+        let set = Some(self.sets.get_or_create(&uid).0).filter(ControllerSet::adopt)?;
         let earlier = self.latest.insert(name.clone(), set.clone());
         let attempt = Arc::new(Attempt::new(set, config));
         let (this, config, env) = (self.clone(), config.clone(), self.env.for_tenant(tenancy));
@@ -61,6 +64,7 @@ impl<S: Starter> Running<S> {
         };
         let mut since = None;
         let life = async {
+            self.caught_up.get_or_try_init(|| self.catch_up()).await?;
             let started =
                 self.start(config, env, &attempt.set, attempt.inputs.clone(), false).await;
             let result = match &started {
@@ -116,6 +120,28 @@ impl<S: Starter> Running<S> {
         }
     }
 
+    /// Brings the objects that hold finalizers up to date in the cache. Were one missing which an
+    /// earlier leader took on, a syncer would collect its things.
+    async fn catch_up(&self) -> Result<()> {
+        let (env, cluster) = (&self.env, self.env.cluster());
+        for kind in &*self.parents {
+            let cache = env.parents(kind);
+            cache.synced().await?;
+            for live in Store::list(cluster, kind, env.cache().scope(), env.selector()).await?.all()
+            {
+                let (live, cached) = (live.object(), cache.get(&live.key()).map(|it| it.object()));
+                let is_current =
+                    cached.is_some_and(|it| it.resource_version() == live.resource_version());
+                if !is_current && live.finalizers().next().is_some() {
+                    let key = live.key();
+                    let read = cluster.read(kind, key.namespace.as_deref(), &key.name);
+                    cache.record(key, None, read).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Asks the starter for the members of `set`.
     pub(crate) async fn start(
         &self,
@@ -134,42 +160,48 @@ impl<S: Starter> Running<S> {
             inputs,
             is_preview,
         };
-        let (starter, config) = (self.starter.clone(), config.clone());
+        let (starter, config, parents) =
+            (self.starter.clone(), config.clone(), self.parents.clone());
+        let checked = Arc::new(Mutex::new(Vec::new()));
+        let members = checked.clone();
         let start = async move {
-            if starter.start(&config.parse()?, &tenant).await?.is(&tenant.set) {
-                return Ok(());
+            if !starter.start(&config.parse()?, &tenant).await?.is(&tenant.set) {
+                let remedy = "return `tenant.controllers()`";
+                return Err(Error::permanent(format!(
+                    "the starter returned another set; {remedy}"
+                )));
             }
-            Err(Error::permanent("the starter returned another set; return `tenant.controllers()`"))
+            // Here, because a component's `needs` is the user's code too.
+            let taken = tenant.set.take_members();
+            check(&taken, &parents).map(|()| *members.lock() = taken)
         };
-        let started = env.isolate(start, self.start_timeout).await.and_then(|()| {
-            let members = set.take_members();
-            self.check(&members).map(|()| members)
-        });
-        started.map_err(|error| error.context("cannot start"))
+        let started = env.isolate(start, self.start_timeout).await;
+        started.map_err(|error| error.context("cannot start"))?;
+        Ok(std::mem::take(&mut checked.lock()))
     }
+}
 
-    fn check(&self, members: &[Member]) -> Result<()> {
-        let mut seen = Vec::new();
-        for member in members {
-            let Member::Component(component) = member else { continue };
-            for parent in component.as_ref().needs()?.parents {
-                let kind = &parent.0;
-                // Nobody would look for its objects before letting the tenant go.
-                if !self.parents.contains(kind) {
-                    return Err(Error::permanent(format!(
-                        "a controller of {kind} is not declared; give the provider one with `.runs(…)`"
-                    )));
-                }
-                if seen.contains(&parent) {
-                    return Err(Error::permanent(format!(
-                        "two controllers of {kind} share a field manager; give one its own"
-                    )));
-                }
-                seen.push(parent);
+fn check(members: &[Member], parents: &[Kind]) -> Result<()> {
+    let mut seen = Vec::new();
+    for member in members {
+        let Member::Component(component) = member else { continue };
+        for parent in component.as_ref().needs()?.parents {
+            let kind = &parent.0;
+            // Nobody would look for its objects before letting the tenant go.
+            if !parents.contains(kind) {
+                return Err(Error::permanent(format!(
+                    "a controller of {kind} is not declared; give the provider one with `.runs(…)`"
+                )));
             }
+            if seen.contains(&parent) {
+                return Err(Error::permanent(format!(
+                    "two controllers of {kind} share a field manager; give one its own"
+                )));
+            }
+            seen.push(parent);
         }
-        Ok(())
     }
+    Ok(())
 }
 
 async fn run(member: Member, env: Env) -> Result<()> {

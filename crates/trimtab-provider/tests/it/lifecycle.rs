@@ -16,7 +16,7 @@ use trimtab_testkit::{Cluster, Fault, Match, Verb, eventually, until, until_gone
 
 use crate::{
     rig::{FINALIZER, Rig, apply},
-    workshop::{Kiln, Shelf},
+    workshop::{FUEL, Kiln, Shelf},
 };
 
 const ONCE: &str = "starts,runs,stops,ended";
@@ -194,6 +194,59 @@ async fn a_tenant_that_is_deleted_first_lasts_until_its_objects_are_cleaned_up()
         rig.lines("late").is_empty()
             && rig.api::<Kiln>().get("late").await?.finalizers().is_empty()
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_tenant_that_is_deleted_with_its_credentials_still_cleans_up() -> Result<()> {
+    let rig = Rig::new().await?;
+    let _operator = rig.start();
+    apply::<Secret>(&rig.api(), "login", json!({})).await?;
+    for tenant in ["north", "south"] {
+        let login = json!({"namespace": rig.namespace, "name": "login"});
+        rig.configure(tenant, json!({"credentials": login})).await?;
+        rig.until_status(tenant, "Reconciled").await;
+    }
+    rig.assign::<Kiln>("big", "north").await?;
+    rig.until_lines("north fires big", 1).await;
+    rig.delete("north").await?;
+    rig.until_status("north", "InUse").await;
+    rig.api::<Secret>().delete("login", &Default::default()).await?;
+    rig.until_status("south", "InputMissing").await;
+    rig.api::<Kiln>().delete("big", &Default::default()).await?;
+    rig.until_gone("north").await;
+    assert!(rig.story("north").ends_with("cools big,stops,ended"), "{}", rig.story("north"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_set_knows_the_objects_that_an_earlier_leader_took_on_though_the_watch_lags() -> Result<()>
+{
+    let rig = Rig::new().await?;
+    rig.tap.pause_watches(Match::any().resource("kilns"));
+    let _operator = rig.start();
+    eventually("the watch", || async {
+        rig.tap.open_watches().into_iter().find(|it| it.resource == "kilns").ok_or("none")
+    })
+    .await;
+    rig.assign::<Kiln>("big", "north").await?;
+    let held = Patch::Merge(json!({"metadata": {"finalizers": [FUEL]}}));
+    rig.api::<Kiln>().patch("big", &Default::default(), &held).await?;
+    rig.open("north").await?;
+    rig.until_lines("north fires big", 1).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn neither_an_entry_made_by_hand_nor_a_panic_in_needs_keeps_a_tenant_from_starting()
+-> Result<()> {
+    let rig = Rig::new().await?;
+    rig.workshop.0.lock().panicking.insert("north declares".into());
+    let provider = rig.provider();
+    provider.sets().get_or_create(&rig.configure("north", json!({})).await?.uid().unwrap());
+    let _operator = rig.spawn(rig.operator().with(provider));
+    rig.until_lines("north runs", 1).await;
+    assert_eq!(rig.story("north"), "starts,starts,runs");
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
-use trimtab_controller::{Controller, Error, Pass, Reconcile, Result, Status};
+use trimtab_controller::{Controller, Error, Needs, Pass, Reconcile, Result, Status};
 use trimtab_provider::{ControllerSet, ProviderConfig, Starter, Tenant};
 use trimtab_reconciler::{Reconciler, step};
 
@@ -95,7 +95,7 @@ impl Starter for Workshop {
     async fn start(&self, config: &ProviderConfig, tenant: &Tenant) -> Result<ControllerSet> {
         let name = tenant.name().rsplit('.').next().unwrap_or_default().to_owned();
         if let Some(login) = &config.spec.credentials {
-            tenant.get::<Secret>(Some(&login.namespace), &login.name).await?;
+            tenant.get_in::<Secret>(&login.namespace, &login.name).await?;
         }
         self.note(format!("{name} starts")).await?;
         let (workshop, set) =
@@ -116,6 +116,12 @@ pub(crate) struct Kilns(Workshop, String);
 impl Reconcile for Kilns {
     type Parent = Kiln;
     type State = ();
+
+    fn needs(&self) -> Result<Needs> {
+        let line = format!("{} declares", self.1);
+        assert!(!self.0.0.lock().panicking.remove(&line), "a planted panic");
+        Ok(Needs::default())
+    }
 
     async fn reconcile(self: Arc<Self>, kiln: Kiln, _: Arc<()>, pass: Pass) -> Result<()> {
         let (Self(workshop, tenant), name) = (&*self, kiln.name_any());

@@ -43,7 +43,10 @@ fn ingress(site: &Site, tenant: &str) -> Ingress {
         host: Some(site.spec.host.clone()),
         http: Some(HTTPIngressRuleValue { paths }),
     };
-    let labels = Some([(TENANT_LABEL.to_owned(), tenant.to_owned())].into());
+    // With the Site's labels, it is within any selector that the Site is.
+    let mut labels = site.labels().clone();
+    labels.insert(TENANT_LABEL.to_owned(), tenant.to_owned());
+    let labels = Some(labels);
     Ingress {
         metadata: ObjectMeta { name: Some(site.name_any()), labels, ..Default::default() },
         spec: Some(IngressSpec {

@@ -22,6 +22,7 @@ pub(crate) struct Caddies {
     dial: fn(IpAddr) -> IpAddr,
 }
 
+// ANCHOR: provider
 /// `dial` gives the address at which a Caddy reaches an endpoint.
 pub(crate) fn provider(dial: fn(IpAddr) -> IpAddr) -> Result<Provider<Caddies>> {
     // These two are never run: they show the provider what every tenant will need.
@@ -29,7 +30,9 @@ pub(crate) fn provider(dial: fn(IpAddr) -> IpAddr) -> Result<Provider<Caddies>> 
     let syncer = ingress::driver(INSTANCE, Caddy::new("http://caddy.invalid", None)?, settings)?;
     Ok(Provider::new(Caddies { dial }).reads::<Secret>().runs(syncer).runs(site::reconciler("")))
 }
+// ANCHOR_END: provider
 
+// ANCHOR: starter
 impl Starter for Caddies {
     type Config = ProviderConfig;
 
@@ -43,7 +46,7 @@ impl Starter for Caddies {
         settings.address = spec.parameters.get("address").cloned().unwrap_or(settings.address);
         settings.dial = self.dial;
 
-        let secret = tenant.get::<Secret>(Some(&login.namespace), &login.name).await?;
+        let secret = tenant.get_in::<Secret>(&login.namespace, &login.name).await?;
         let token = secret.data.as_ref().and_then(|data| data.get("token")).ok_or_else(|| {
             Error::permanent(format!("the Secret {} has no key `token`; add it", login.name))
         })?;
@@ -56,6 +59,7 @@ impl Starter for Caddies {
         Ok(tenant.controllers().with(syncer).with(site::reconciler(tenant.name())))
     }
 }
+// ANCHOR_END: starter
 
 fn address(config: &ProviderConfig, name: &str) -> Result<SocketAddr> {
     let address = config.spec.parameters.get(name).and_then(|text| text.parse().ok());

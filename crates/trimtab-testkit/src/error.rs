@@ -3,6 +3,9 @@ use std::{fmt, io, time::Duration};
 /// The result of setting up or inspecting a test cluster.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Any error, as a [`Sweep`](crate::Sweep)'s scenario returns it.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why a test cluster could not be set up or inspected.
 #[derive(thiserror::Error)]
 #[non_exhaustive]
@@ -18,6 +21,7 @@ pub enum Error {
          kubectl in one directory and name it in KUBEBUILDER_ASSETS",
         tried.join("\n  ")
     )]
+    #[non_exhaustive]
     NoBinaries {
         /// The version that was looked for.
         version: String,
@@ -27,6 +31,7 @@ pub enum Error {
 
     /// A program of the control plane stopped.
     #[error("{program} stopped; check its flags and version against the end of its log:\n{log}")]
+    #[non_exhaustive]
     Exited {
         /// The program's name.
         program: &'static str,
@@ -36,6 +41,7 @@ pub enum Error {
 
     /// Something did not happen in time.
     #[error("waited {waited:?} in vain for {what}; last seen: {last}")]
+    #[non_exhaustive]
     Timeout {
         /// What was awaited.
         what: String,
@@ -51,6 +57,7 @@ pub enum Error {
 
     /// A [`Sweep`](crate::Sweep) found a fault, or had no clean run to compare with.
     #[error("{run}: {problem}")]
+    #[non_exhaustive]
     Sweep {
         /// The run that failed: where the operator was cut off, and in which namespace.
         run: String,
@@ -60,6 +67,7 @@ pub enum Error {
 
     /// A request to the API server failed.
     #[error("cannot {action}")]
+    #[non_exhaustive]
     Kube {
         /// What the request was for.
         action: String,
@@ -69,6 +77,7 @@ pub enum Error {
 
     /// A file, port or process of this machine could not be used.
     #[error("cannot {action}")]
+    #[non_exhaustive]
     Io {
         /// What was attempted.
         action: String,

@@ -40,14 +40,10 @@ mod tap;
 mod wait;
 
 pub use cluster::{AuditEntry, Cluster, ClusterBuilder, Daemon, Identity};
-pub use error::{Error, Result};
+pub use error::{BoxError, Error, Result};
 pub use node::Node;
 pub use seed::Seed;
 pub use snapshot::Snapshot;
 pub use sweep::{Run, Sweep, SweepReport};
 pub use tap::{Fault, Injected, Match, Request, Tap, Verb};
 pub use wait::{eventually, eventually_within, until, until_gone};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/src/testing.md")]
-struct Manual;

@@ -4,6 +4,12 @@ use std::{
 };
 
 /// The source of every random choice in a test.
+///
+/// ```
+/// use trimtab_testkit::Seed;
+///
+/// let (fixed, fresh) = (Seed(7), Seed::from_env());
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Seed(pub u64);
 

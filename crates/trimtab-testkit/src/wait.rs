@@ -46,6 +46,14 @@ where
 /// # Panics
 ///
 /// After `deadline`, with `what` and the last state seen.
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # use trimtab_testkit::eventually_within;
+/// # async fn test(client: kube::Client) {
+/// eventually_within(Duration::from_secs(5), "an answer", || client.apiserver_version()).await;
+/// # }
+/// ```
 #[track_caller]
 pub fn eventually_within<T, E, F>(
     deadline: Duration,
@@ -99,6 +107,14 @@ where
 /// # Panics
 ///
 /// After 60 seconds, with the object as it was last seen.
+///
+/// ```no_run
+/// # async fn test(maps: kube::Api<k8s_openapi::api::core::v1::ConfigMap>) -> kube::Result<()> {
+/// maps.delete("settings", &Default::default()).await?;
+/// trimtab_testkit::until_gone(&maps, "settings").await;
+/// # Ok(())
+/// # }
+/// ```
 #[track_caller]
 pub fn until_gone<K>(api: &Api<K>, name: &str) -> impl Future<Output = ()>
 where

@@ -43,6 +43,14 @@ impl Cluster {
     /// # Errors
     ///
     /// If the cluster was started without [`audit`](crate::ClusterBuilder::audit).
+    ///
+    /// ```no_run
+    /// # async fn test() -> trimtab_testkit::Result<()> {
+    /// let cluster = trimtab_testkit::Cluster::builder().audit().start().await?;
+    /// let writes = cluster.audit_log()?.iter().filter(|it| it.request.is_write()).count();
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn audit_log(&self) -> Result<Vec<AuditEntry>> {
         if !self.0.audit {
             return Err(Error::NoAuditLog);

@@ -28,6 +28,15 @@ impl Cluster {
     /// # Errors
     ///
     /// If the API server refuses the CRD, or does not accept its names.
+    ///
+    /// ```no_run
+    /// # use kube::CustomResourceExt;
+    /// # async fn test<Widget: CustomResourceExt>(cluster: trimtab_testkit::Cluster) -> trimtab_testkit::Result<()> {
+    /// cluster.install_crd(Widget::crd()).await?;
+    /// cluster.refresh_garbage_collector().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn install_crd(&self, crd: CustomResourceDefinition) -> Result<()> {
         let client = self.system_client();
         let crds = Api::<CustomResourceDefinition>::all(client.clone());

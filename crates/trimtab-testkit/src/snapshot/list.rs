@@ -3,52 +3,28 @@
 use std::collections::HashSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
-    Api, Client, Discovery, ResourceExt,
+    Api, Client,
     api::{ApiResource, DynamicObject, ListParams, TypeMeta},
-    discovery::{Scope, verbs},
 };
 use serde_json::Value;
 
-use super::scrub::{group, items, text};
+use super::{
+    Kinds,
+    scrub::{group, items, text},
+};
 use crate::{Result, error::Action};
-
-/// Groups and kinds that only record what happened, or mirror other objects.
-const PASSING: [(&str, &str); 4] = [
-    ("", "Event"),
-    ("events.k8s.io", "Event"),
-    ("coordination.k8s.io", "Lease"),
-    ("", "Endpoints"),
-];
 
 pub(super) struct Contents {
     pub(super) objects: Vec<Value>,
     kinds: Vec<ApiResource>,
 }
 
-pub(super) async fn contents(client: &Client, namespace: &str) -> Result<Contents> {
-    let discovery =
-        Discovery::new(client.clone()).run_aggregated().await.action("list the kinds")?;
-    // An older server answers in a form that reads as no kinds, and so as an empty namespace.
-    let discovery = match discovery.has_group("") {
-        true => discovery,
-        false => discovery.run().await.action("list the kinds")?,
-    };
-    let kinds: Vec<_> = (discovery.groups().flat_map(|group| group.resources_by_stability()))
-        .filter(|(_, can)| can.scope == Scope::Namespaced && can.supports_operation(verbs::LIST))
-        .map(|(kind, _)| kind)
-        .filter(|kind| !PASSING.contains(&(&kind.group, &kind.kind)))
-        .collect();
-    let crds = Api::<CustomResourceDefinition>::all(client.clone());
-    let crds = crds.list_metadata(&ListParams::default()).await.action("list CRDs")?;
-    let crds: HashSet<_> = crds.iter().map(ResourceExt::name_any).collect();
-
-    let lists = kinds.iter().map(|kind| {
-        list(client, namespace, kind, crds.contains(&format!("{}.{}", kind.plural, kind.group)))
-    });
+pub(super) async fn contents(client: &Client, namespace: &str, kinds: &Kinds) -> Result<Contents> {
+    let lists =
+        kinds.listed.iter().map(|kind| list(client, namespace, kind, kinds.is_custom(kind)));
     let objects = stream::iter(lists.collect::<Vec<_>>()).buffered(4).try_concat().await?;
-    Ok(Contents { objects, kinds })
+    Ok(Contents { objects, kinds: kinds.listed.clone() })
 }
 
 async fn list(

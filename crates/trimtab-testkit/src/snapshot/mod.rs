@@ -1,5 +1,6 @@
 //! The contents of a namespace, comparable between runs.
 
+mod kinds;
 mod list;
 mod scrub;
 
@@ -9,7 +10,7 @@ use kube::Client;
 use serde_json::Value;
 use similar::TextDiff;
 
-pub(crate) use self::scrub::Scrubber;
+pub(crate) use self::{kinds::Kinds, scrub::Scrubber};
 use crate::{Cluster, Result};
 
 /// The objects in a namespace, without what differs between two runs of one test.
@@ -46,7 +47,8 @@ impl Cluster {
     ///
     /// If discovery or a list fails.
     pub async fn snapshot(&self, namespace: &str) -> Result<Snapshot> {
-        Snapshot::take(&self.system_client(), namespace, &|_| {}).await
+        let client = self.system_client();
+        Snapshot::take(&client, namespace, &Kinds::discover(&client, None).await?, &|_| {}).await
     }
 }
 
@@ -83,9 +85,10 @@ impl Snapshot {
     pub(crate) async fn take(
         client: &Client,
         namespace: &str,
+        kinds: &Kinds,
         normalize: &(dyn Fn(&mut Value) + Sync),
     ) -> Result<Self> {
-        let mut contents = list::contents(client, namespace).await?;
+        let mut contents = list::contents(client, namespace, kinds).await?;
         contents.objects.iter_mut().for_each(normalize);
         let scrubber = Scrubber::new(namespace, &contents.objects);
         let mut scrubbed: Vec<_> =

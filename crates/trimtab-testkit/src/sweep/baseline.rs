@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde_json::Value;
 
-use super::trial::Record;
+use super::{
+    run::{END, OUTSIDE},
+    trial::Record,
+};
 use crate::Snapshot;
 
 /// An object's key, and a JSON pointer into it.
@@ -39,7 +42,7 @@ impl Baseline {
         let baseline = Self { states: first.states.clone(), generated };
 
         for (checkpoint, state) in &second.states {
-            baseline.compare(checkpoint, state).map_err(|problem| {
+            baseline.compare(checkpoint, state, None).map_err(|problem| {
                 format!(
                     "two runs disagree; make the scenario wait until the operator has finished, \
                      or remove the difference with `Sweep::normalize`: {problem}"
@@ -53,10 +56,23 @@ impl Baseline {
         self.generated.keys()
     }
 
-    pub(super) fn compare(&self, checkpoint: &str, state: &Snapshot) -> Result<(), String> {
-        let (_, clean) = (self.states.iter().find(|(name, _)| name == checkpoint))
-            .ok_or_else(|| format!("the clean run did not pass the checkpoint {checkpoint:?}"))?;
-        match self.masked(clean).diff(&self.masked(state)) {
+    /// Whether a clean run ends with anything in its namespace.
+    pub(super) fn has_survivors(&self) -> bool {
+        self.states.last().is_some_and(|(_, end)| end.keys().any(|key| key != OUTSIDE))
+    }
+
+    /// `at_crash` is the state in which the deletion cut the scenario short, if it did.
+    pub(super) fn compare(
+        &self,
+        checkpoint: &str,
+        state: &Snapshot,
+        at_crash: Option<&Snapshot>,
+    ) -> Result<(), String> {
+        let (mut clean, state) = (self.clean(checkpoint)?, self.masked(state));
+        if let Some(at_crash) = at_crash {
+            excuse(&mut clean, &self.clean(END)?, &self.masked(at_crash), &state);
+        }
+        match clean.diff(&state) {
             None => Ok(()),
             Some(diff) => {
                 Err(format!("the state at {checkpoint:?} differs (- clean, + this run):\n{diff}"))
@@ -78,11 +94,30 @@ impl Baseline {
         Ok(())
     }
 
+    fn clean(&self, checkpoint: &str) -> Result<Snapshot, String> {
+        let found = self.states.iter().find(|(name, _)| name == checkpoint);
+        (found.map(|(_, state)| self.masked(state)))
+            .ok_or_else(|| format!("the clean run did not pass the checkpoint {checkpoint:?}"))
+    }
+
     fn masked(&self, state: &Snapshot) -> Snapshot {
         let mut state = state.clone();
         self.generated().for_each(|(key, pointer)| state.mask(key, pointer));
         state
     }
+}
+
+/// Adjusts what a clean deletion leaves to a scenario that was cut short: an object may never have
+/// been made, and one that a clean deletion does not touch may stay as the crash found it.
+fn excuse(left: &mut Snapshot, undeleted: &Snapshot, at_crash: &Snapshot, state: &Snapshot) {
+    left.objects.retain(|key, clean| match (at_crash.objects.get(key), state.objects.get(key)) {
+        (None, None) => false,
+        (Some(then), Some(now)) if then == now && undeleted.objects.get(key) == Some(clean) => {
+            clean.clone_from(now);
+            true
+        }
+        _ => true,
+    });
 }
 
 /// How many distinct values were written to a field.
@@ -111,5 +146,30 @@ fn differing(one: &Value, other: &Value, pointer: &str, found: &mut dyn FnMut(St
             found(pointer.to_owned());
         }
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_early_deletion_excuses_only_what_the_scenario_had_yet_to_do() {
+        let holding = |version: Option<u8>| Snapshot {
+            objects: version.map(|it| ("Secret/a".to_owned(), it.into())).into_iter().collect(),
+        };
+        // The clean run before and after its deletion, and this run at the crash and at the end.
+        for (case, versions, passes) in [
+            ("kept, and not made yet", [Some(2), Some(2), None, None], true),
+            ("kept, and not edited yet", [Some(2), Some(2), Some(1), Some(1)], true),
+            ("kept, and lost", [Some(2), Some(2), Some(1), None], false),
+            ("kept, and damaged", [Some(2), Some(2), Some(1), Some(3)], false),
+            ("not released", [Some(1), Some(2), Some(1), Some(1)], false),
+            ("leaked", [Some(1), None, Some(1), Some(1)], false),
+        ] {
+            let [undeleted, mut left, at_crash, state] = versions.map(holding);
+            excuse(&mut left, &undeleted, &at_crash, &state);
+            assert_eq!(left == state, passes, "{case}");
+        }
     }
 }

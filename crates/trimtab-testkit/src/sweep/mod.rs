@@ -2,20 +2,22 @@
 
 mod baseline;
 mod cut;
+mod report;
 mod run;
 mod trial;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{env, fmt, sync::Arc, time::Duration};
 
-use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream};
+use futures::{FutureExt, TryStreamExt, future::BoxFuture, stream::FuturesOrdered};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Client, Resource, api::ApiResource};
+use parking_lot::Mutex;
 use serde_json::Value;
-use tower::BoxError;
+use tokio::sync::Semaphore;
 
-pub use self::run::Run;
 use self::{baseline::Baseline, trial::trial};
-use crate::{Cluster, Error, Result, Seed};
+pub use self::{report::SweepReport, run::Run};
+use crate::{BoxError, Cluster, Error, Result, Seed, snapshot::Kinds};
 
 /// Checks that an operator recovers from a crash at any of its writes.
 ///
@@ -63,23 +65,10 @@ pub struct Sweep {
     concurrency: usize,
     settle: Duration,
     patience: Duration,
+    kinds: Mutex<Option<Kinds>>,
 }
 
 type Callback<In, Out> = Box<dyn Fn(In) -> BoxFuture<'static, Out> + Send + Sync>;
-
-/// What a [`Sweep`] that passed has covered.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct SweepReport {
-    /// The writes of the clean run.
-    pub writes: Vec<crate::Request>,
-    /// The crashes that the operator recovered from.
-    pub crashes: Vec<String>,
-    /// The crashes that did not happen, because the operator did without that write in that run.
-    pub missed: Vec<String>,
-    /// The values that were taken to be generated, each as an object's key and a JSON pointer.
-    pub generated: Vec<(String, String)>,
-}
 
 impl Sweep {
     /// Sweeps the operator that `operator` runs. It is called for each start, with the client to use.
@@ -97,13 +86,17 @@ impl Sweep {
             concurrency: 4,
             settle: Duration::from_millis(500),
             patience: Duration::from_secs(30),
+            kinds: Mutex::default(),
         }
     }
 
     /// Ends each run by deleting every `K` in its namespace, and waiting until they are gone.
     ///
     /// Each earlier crash is then also tried with that deletion made while the operator is down,
-    /// which is what exposes a finalizer that is added too late.
+    /// which is what exposes a finalizer that is added too late. That cuts the scenario short, so
+    /// an object that outlives a clean deletion, such as a kept child, may then stay as the crash
+    /// found it, or never have been made. Nothing else may stay, not even what the scenario itself
+    /// would have deleted later.
     pub fn then_delete<K>(mut self) -> Self
     where
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
@@ -128,7 +121,11 @@ impl Sweep {
     }
 
     /// Tries only this many crashes, chosen by `seed`, which a failure names.
+    ///
+    /// A number in `TRIMTAB_CRASHES` takes the place of `crashes`.
     pub fn sample(mut self, crashes: usize, seed: Seed) -> Self {
+        let chosen = env::var("TRIMTAB_CRASHES").ok().and_then(|text| text.parse().ok());
+        let crashes = chosen.unwrap_or(crashes);
         self.sample = Some((crashes, seed));
         self
     }
@@ -157,7 +154,7 @@ impl Sweep {
     ///
     /// A scenario makes changes as a user would, and waits for their effect, under a deadline as
     /// [`until`](crate::until) does. It calls [`Run::checkpoint`] where an intermediate state
-    /// matters. The state at its end is always compared.
+    /// matters. The state at its end is always compared. The report is also printed.
     ///
     /// # Errors
     ///
@@ -178,25 +175,33 @@ impl Sweep {
         let baseline = Arc::new(baseline);
 
         let mut cuts = cut::all(&first, &second);
+        let possible = cuts.len();
         if let Some((count, seed)) = sweep.sample {
             // Ranking each cut by itself keeps a sample the same when unrelated writes come and go.
             cuts.sort_by_cached_key(|cut| seed.rng(cut.to_string()).u64(..));
             cuts.truncate(count);
         }
-        let trials = cuts.iter().map(|cut| trial(&sweep, &scenario, Some((cut, &baseline))));
-        let records: Vec<_> =
-            stream::iter(trials).buffered(sweep.concurrency).try_collect().await?;
+        // A slow trial holds up no other, and yet the earliest crash that fails is the one reported.
+        let places = Semaphore::new(sweep.concurrency.min(possible));
+        let trials = cuts.iter().map(async |cut| {
+            let _place = places.acquire().await;
+            Box::pin(trial(&sweep, &scenario, Some((cut, &baseline)))).await
+        });
+        let records: Vec<_> = trials.collect::<FuturesOrdered<_>>().try_collect().await?;
 
         let named = |crashed| {
             let cuts = cuts.iter().zip(&records).filter(|(_, record)| record.crashed == crashed);
             cuts.map(|(cut, _)| cut.to_string()).collect()
         };
-        Ok(SweepReport {
+        let report = SweepReport {
+            untried: possible - cuts.len(),
             crashes: named(true),
             missed: named(false),
             generated: baseline.generated().cloned().collect(),
             writes: first.writes,
-        })
+        };
+        eprintln!("sweep: {report}");
+        Ok(report)
     }
 }
 

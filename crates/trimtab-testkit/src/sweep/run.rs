@@ -1,6 +1,9 @@
 //! A scenario's view of one run, and the comparisons made during it.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use kube::{
     Api, Client,
@@ -9,12 +12,31 @@ use kube::{
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
-use tower::BoxError;
 
 use super::{Sweep, baseline::Baseline};
-use crate::{Result, Snapshot, Tap, error::Action, snapshot::Scrubber, wait::DEADLINE};
+use crate::{
+    BoxError, Result, Snapshot, Tap,
+    error::Action,
+    snapshot::{Kinds, Scrubber},
+    wait::DEADLINE,
+};
+
+/// The checkpoint that every scenario ends with.
+pub(super) const END: &str = "the end of the scenario";
+/// The key in a snapshot of what [`Sweep::outside`] sees.
+pub(super) const OUTSIDE: &str = "outside";
 
 /// One run of a [`Sweep`]'s scenario.
+///
+/// ```no_run
+/// # use k8s_openapi::api::core::v1::ConfigMap;
+/// # use trimtab_testkit::{BoxError, Run, until};
+/// async fn scenario(run: Run) -> Result<(), BoxError> {
+///     let maps = kube::Api::<ConfigMap>::default_namespaced(run.client());
+///     until(&maps, "settings", |_| true).await;
+///     run.checkpoint("created").await
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Run(Arc<Inner>);
 
@@ -26,6 +48,8 @@ struct Inner {
     /// One for each start of the operator.
     taps: Mutex<Vec<Tap>>,
     states: Mutex<Vec<(String, Snapshot)>>,
+    /// The state in which the deletion cut the scenario short.
+    at_crash: OnceLock<Snapshot>,
 }
 
 impl Run {
@@ -52,8 +76,8 @@ impl Run {
         let mut config = sweep.cluster.config();
         config.default_namespace = sweep.cluster.namespace().await?;
         let client = Client::try_from(config).action("build a client")?;
-        let (taps, states) = Default::default();
-        Ok(Self(Arc::new(Inner { sweep, baseline, client, taps, states })))
+        let (taps, states, at_crash) = Default::default();
+        Ok(Self(Arc::new(Inner { sweep, baseline, client, taps, states, at_crash })))
     }
 
     /// The tap for the operator's next start. The run is not quiet until that has sent a request.
@@ -75,8 +99,17 @@ impl Run {
         objects.into_iter().map(|object| scrubber.scrub(object)).collect()
     }
 
+    /// Deletes the parents before the scenario has ended.
+    pub(super) async fn delete_early(&self) -> Result<()> {
+        if self.0.baseline.as_ref().is_some_and(|baseline| baseline.has_survivors()) {
+            let state = self.state().await?;
+            self.0.at_crash.get_or_init(|| state);
+        }
+        self.delete_parents().await.map(drop)
+    }
+
     /// Deletes the parents, and returns how many there still were.
-    pub(super) async fn delete_parents(&self) -> Result<usize> {
+    async fn delete_parents(&self) -> Result<usize> {
         let Some(kind) = &self.0.sweep.parents else { return Ok(0) };
         let parents = Api::<DynamicObject>::default_namespaced_with(self.client(), kind);
         let deleted = parents.delete_collection(&Default::default(), &ListParams::default()).await;
@@ -102,7 +135,7 @@ impl Run {
                 let verdict = match baseline {
                     Some(baseline) => {
                         baseline.check_generated(&self.written())?;
-                        baseline.compare(name, &state)
+                        baseline.compare(name, &state, self.0.at_crash.get())
                     }
                     // With nothing to compare with, only standing still shows the end.
                     None => match previous.replace(state.clone()).map(|p| p.diff(&state)) {
@@ -148,12 +181,22 @@ impl Run {
         if activity() != Some(before) {
             return Ok(None);
         }
-        let mut state = Snapshot::take(&self.0.client, self.namespace(), &sweep.normalize).await?;
+        let state = self.state().await?;
+        Ok((activity() == Some(before)).then_some(state))
+    }
+
+    async fn state(&self) -> Result<Snapshot> {
+        let Inner { sweep, baseline, client, .. } = &*self.0;
+        // The clean runs have met every kind that the scenario and the operator install.
+        let known = baseline.as_ref().and_then(|_| sweep.kinds.lock().clone());
+        let kinds = Kinds::discover(client, known).await?;
+        *sweep.kinds.lock() = Some(kinds.clone());
+        let mut state = Snapshot::take(client, self.namespace(), &kinds, &sweep.normalize).await?;
         if let Some(observe) = &sweep.outside {
             let outside = Scrubber::new(self.namespace(), &[]).mask(observe(self.clone()).await);
-            state.objects.insert("outside".into(), outside);
+            state.objects.insert(OUTSIDE.into(), outside);
         }
-        Ok((activity() == Some(before)).then_some(state))
+        Ok(state)
     }
 
     fn unrest(&self, name: &str) -> String {

@@ -10,10 +10,9 @@ use std::{
 use futures::FutureExt;
 use serde_json::Value;
 use tokio::task::JoinHandle;
-use tower::BoxError;
 
-use super::{Run, Sweep, baseline::Baseline, cut::Cut};
-use crate::{Error, Request, Result, Snapshot, Tap, background::Background};
+use super::{Run, Sweep, baseline::Baseline, cut::Cut, run::END};
+use crate::{BoxError, Error, Request, Result, Snapshot, Tap, background::Background};
 
 /// What happened in a run that ended well.
 pub(super) struct Record {
@@ -67,7 +66,7 @@ where
     let writes_before_deletion = OnceLock::new();
     let mut story = Box::pin(async {
         scenario(run.clone()).await?;
-        run.checkpoint("the end of the scenario").await?;
+        run.checkpoint(END).await?;
         if sweep.parents.is_some() {
             writes_before_deletion.get_or_init(|| writes().count());
             run.finish_deletion().await?;
@@ -86,7 +85,7 @@ where
         operator.runtime.stop().await;
         if cut.is_some_and(|cut| cut.delete_while_down) {
             drop(story);
-            run.delete_parents().await?;
+            run.delete_early().await?;
             Operator::start(sweep, run, &tap)?.during(run.finish_deletion()).await?;
         } else {
             Operator::start(sweep, run, &tap)?.during(story).await?;

@@ -31,6 +31,15 @@ pub enum Fault {
 }
 
 /// A fault in force. It stays in force when this handle is dropped.
+///
+/// ```no_run
+/// # use trimtab_testkit::{Fault, Match, Tap};
+/// # async fn test(tap: Tap) {
+/// let hang = tap.inject(Match::writes(), Fault::Hang);
+/// let first_write = hang.hit().await;
+/// hang.remove();
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Injected {
     hits: watch::Sender<Vec<Request>>,

@@ -3,6 +3,7 @@
 mod cleanup;
 mod cluster;
 mod fixtures;
+mod manual;
 mod node;
 mod snapshot;
 mod sweep;

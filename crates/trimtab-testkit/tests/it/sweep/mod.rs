@@ -5,8 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use kube::{Api, CustomResourceExt, ResourceExt, api::Patch};
 use serde_json::json;
-use tower::BoxError;
-use trimtab_testkit::{Cluster, Run, Seed, Sweep, until};
+use trimtab_testkit::{BoxError, Cluster, Run, Seed, Sweep, until};
 
 use self::operator::{Cloud, Planted, SERVED};
 use crate::fixtures::{Widget, create};

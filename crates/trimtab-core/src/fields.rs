@@ -62,6 +62,8 @@ pub(crate) fn owned_part(live: &Object, manager: &str) -> Value {
 pub fn owned_status(live: &Object, manager: &str) -> Map<String, Value> {
     let entry = entries(live).iter().find(|entry| is_applied_by(entry, manager, "status"));
     let fields = entry.and_then(|entry| entry["fieldsV1"].get("f:status"));
+    // Applying an empty status leaves an entry that names no field, which is not the whole of it.
+    let fields = fields.filter(|fields| fields.as_object().is_some_and(|it| !it.is_empty()));
     let mut status = fields.map_or(Value::Null, |fields| project(fields, &live.value()["status"]));
     std::mem::take(as_map(&mut status))
 }

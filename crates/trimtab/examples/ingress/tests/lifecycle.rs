@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
-use trimtab_testkit::{Fault, Match, eventually, eventually_within, until, until_gone};
+use trimtab_testkit::{Fault, Match, Verb, eventually, eventually_within, until, until_gone};
 
 use super::{OFTEN, Test, has_address};
 use crate::{
@@ -222,6 +222,8 @@ async fn an_ingress_that_changes_class_is_released_and_remains() -> Result<()> {
     test.site("shop", "other").await?;
     let shop = until(&test.objects.api::<Ingress>(), "shop", |it| it.finalizers().is_empty()).await;
     assert!(!has_address(&shop) && !test.has_our_things().await);
+    // One write gave the address, and one withdrew it.
+    assert_eq!(test.tap.count(Verb::Apply), 2);
     Ok(())
 }
 

@@ -9,6 +9,8 @@ mod rig;
 mod site;
 mod starter;
 #[cfg(test)]
+mod sweep;
+#[cfg(test)]
 mod tests;
 #[cfg(test)]
 mod world;

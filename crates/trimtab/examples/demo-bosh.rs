@@ -9,7 +9,7 @@ use trimtab::{
     Operator,
     bosh::operator::{BOSHDeployment, BOSHDeploymentSpec, Bosh, Reference, State},
 };
-use trimtab_testkit::{Cluster, Tap, until};
+use trimtab_testkit::{Cluster, Tap, Verb, until};
 
 const MANIFEST: &str = "
 name: shop
@@ -96,7 +96,8 @@ async fn play(cluster: &Cluster, tap: &Tap, keep: bool) -> Result<()> {
 fn report(cluster: &Cluster, tap: &Tap) -> Result<()> {
     for write in tap.writes() {
         if !["events", "boshdeployments"].contains(&write.resource.as_str()) {
-            println!("   wrote {}/{}", write.resource, write.name.unwrap_or_default());
+            let did = if write.verb == Verb::Delete { "deleted" } else { "wrote" };
+            println!("   {did} {}/{}", write.resource, write.name.unwrap_or_default());
         }
     }
     tap.clear();

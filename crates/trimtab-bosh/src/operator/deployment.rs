@@ -40,6 +40,15 @@ pub struct BOSHDeploymentSpec {
 
 impl BOSHDeploymentSpec {
     /// This manifest, with no ops files yet.
+    ///
+    /// ```
+    /// use trimtab_bosh::operator::{BOSHDeployment, BOSHDeploymentSpec, Reference};
+    ///
+    /// let mut spec = BOSHDeploymentSpec::new(Reference::new("configmap", "cf"));
+    /// spec.ops.push(Reference::new("secret", "one-az"));
+    /// let cf = BOSHDeployment::new("cf", spec);
+    /// assert_eq!(serde_json::json!(cf)["spec"]["ops"][0]["ref"], "one-az");
+    /// ```
     pub fn new(manifest: Reference) -> Self {
         Self { manifest, ops: Vec::new(), job_specs: Vec::new(), image_template: None }
     }

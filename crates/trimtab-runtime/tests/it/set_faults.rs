@@ -1,7 +1,8 @@
 //! Sets whose runs are refused, cut off, or overlap.
 
+mod sweep;
+
 use anyhow::Result;
-use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use trimtab_core::Object;
 use trimtab_runtime::{Error, Kubernetes, Set};
@@ -9,85 +10,11 @@ use trimtab_testkit::{Cluster, Fault, Match, Verb, eventually};
 
 use crate::{
     fixtures::*,
-    sets::{apply, inventory, listed, set, within},
+    sets::{apply, inventory, listed, set},
 };
 
 fn real_writes() -> Match {
     Match::writes().when(|request| !request.dry_run)
-}
-
-#[tokio::test]
-async fn a_run_that_is_cut_off_at_any_write_leaks_nothing() -> Result<()> {
-    let writes = crash(usize::MAX, Fault::Hang, false).await?;
-    // The inventory twice, two creates, an update, two deletes, and both halves of a replacement.
-    assert_eq!(writes, 9);
-    let cuts = (1..=writes).flat_map(|at| [(at, Fault::Hang), (at, Fault::HoldAnswer)]);
-    let trials =
-        cuts.flat_map(|(at, fault)| [false, true].map(|goes_back| crash(at, fault, goes_back)));
-    stream::iter(trials).buffer_unordered(4).try_collect::<Vec<_>>().await.map(drop)
-}
-
-/// Cuts the change from one input to another off at a write, then applies one of the two in full.
-/// Returns how many writes the run that was cut off had begun.
-async fn crash(at: usize, fault: Fault, goes_back: bool) -> Result<usize> {
-    let yard = Yard::new().await?;
-    let far = yard.cluster.namespace().await?;
-    let knobs = |colour: &str| config_map("knobs", json!({"colour": colour}));
-    let fixed =
-        |colour| with(&with(&knobs(colour), "/metadata/name", "fixed"), "/immutable", "true");
-    let role = object("rbac.authorization.k8s.io/v1 Role", "new", json!({}));
-    let before = [
-        knobs("red"),
-        fixed("red"),
-        secret("old", json!({})),
-        object("v1 ServiceAccount", "old", json!({})),
-    ];
-    let after = [
-        knobs("blue"),
-        fixed("blue"),
-        within(&role, &far),
-        with(&service("new"), "/spec/clusterIP", "None"),
-    ];
-    let shop = set(&yard, "shop").replace(true);
-    apply(&shop, &before.each_ref()).await?;
-
-    yard.tap.clear();
-    let cut = yard.tap.inject(real_writes().nth(at), fault);
-    let objects = after.each_ref();
-    tokio::select! {
-        done = apply(&shop, &objects) => assert_eq!((done?.has_changes(), at), (true, usize::MAX)),
-        _ = cut.hit() => {}
-    }
-    let writes = yard.tap.writes().iter().filter(|write| !write.dry_run).count();
-
-    let (wanted, unwanted, kinds) = match goes_back {
-        true => (&before, &after[2..], "ConfigMap,Secret,ServiceAccount;".to_owned()),
-        false => (
-            &after,
-            &before[2..],
-            format!("ConfigMap,Role.rbac.authorization.k8s.io,Service;{far}"),
-        ),
-    };
-    let case = format!("{fault:?} at write {at}, going back: {goes_back}");
-    // The server may still be working on a write that left beside the one that was cut off.
-    eventually(&case, || async {
-        let done = apply(&shop, &wanted.each_ref()).await?;
-        anyhow::ensure!(!done.has_changes(), "{}", done.summary());
-        Ok(())
-    })
-    .await;
-    for object in wanted {
-        assert_eq!(
-            yard.live(object).await?.value()["data"]["colour"],
-            object.value()["data"]["colour"],
-            "{case}"
-        );
-    }
-    for object in unwanted {
-        assert_eq!(yard.find(object).await?, None, "{case}");
-    }
-    assert_eq!(listed(&yard, "shop").await?, kinds, "{case}");
-    Ok(writes)
 }
 
 #[tokio::test]

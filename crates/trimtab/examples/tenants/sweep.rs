@@ -1,6 +1,6 @@
 //! The provider and its tenants' controllers, cut off around their writes.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::{core::v1::Secret, networking::v1::Ingress};
@@ -10,6 +10,7 @@ use kube::{
     core::Expression,
 };
 use serde_json::{Value, json};
+use tokio::time::timeout;
 use trimtab::{
     Operator,
     provider::{ProviderConfig, TENANT_LABEL},
@@ -37,26 +38,25 @@ async fn operate(client: Client) {
 /// Caddy's configuration, and the tenants as long as there is a Site. Once there is none, which
 /// tenants are left depends on how far the scenario got, but none may hang in its deletion.
 async fn outside(shared: Arc<SharedProxy>, run: Run) -> Value {
-    let (all, ours) = (
-        ListParams::default(),
-        ListParams::default().labels(&format!("{RUN}={}", run.namespace())),
-    );
-    let tenants = eventually("the deletions to end", || async {
+    let all = ListParams::default();
+    let ours = ListParams::default().labels(&format!("{RUN}={}", run.namespace()));
+    let look = async || -> Result<(Vec<Value>, bool)> {
         let sites = Api::<Site>::default_namespaced(run.client()).list(&all).await?.items;
-        let configs = Api::<ProviderConfig>::all(run.client()).list(&ours).await?.items;
-        if sites.is_empty() {
-            let ingresses = Api::<Ingress>::default_namespaced(run.client()).list(&all).await?;
-            ensure!(ingresses.items.is_empty(), "{:?}", ingresses.items);
-            ensure!(
-                configs.iter().all(|it| it.metadata.deletion_timestamp.is_none()),
-                "{configs:?}"
-            );
-            return Ok(Vec::new());
-        }
-        Ok(configs.iter().map(|it| json!([it.name_any(), it.finalizers(), reason(it)])).collect())
-    })
-    .await;
-    json!({"caddy": shared.portrait(&run).await, "tenants": tenants})
+        let ingresses = Api::<Ingress>::default_namespaced(run.client()).list(&all).await?.items;
+        let mut configs = Api::<ProviderConfig>::all(run.client()).list(&ours).await?.items;
+        configs.retain(|it| !sites.is_empty() || it.metadata.deletion_timestamp.is_some());
+        let is_deleting = sites.is_empty() && !(configs.is_empty() && ingresses.is_empty());
+        let tenants = configs.iter().map(|it| json!([it.name_any(), it.finalizers(), reason(it)]));
+        Ok((tenants.collect(), is_deleting))
+    };
+    // A deletion goes on after the Sites have gone, with pauses that a sweep would take for its end.
+    // The wait may be in vain, since a sweep also looks while the operator is down.
+    let ended = eventually("the deletions to end", || async {
+        ensure!(!look().await?.1);
+        Ok(())
+    });
+    let _ = timeout(Duration::from_secs(20), ended).await;
+    json!({"caddy": shared.portrait(&run).await, "tenants": look().await.unwrap().0})
 }
 
 fn reason(config: &ProviderConfig) -> Option<&str> {

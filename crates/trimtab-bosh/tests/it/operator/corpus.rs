@@ -1,8 +1,12 @@
-use std::{fs, path::PathBuf};
+use std::{fs, path::PathBuf, time::Duration};
 
 use k8s_openapi::api::{apps::v1::StatefulSet, batch::v1::CronJob, core::v1::Secret};
 use serde_json::json;
-use trimtab_bosh::{Vars, operator::Bosh};
+use trimtab_bosh::{
+    Vars,
+    operator::{BOSHDeployment, Bosh},
+};
+use trimtab_testkit::eventually_within;
 
 use super::world::World;
 use crate::tools::verify_all;
@@ -17,6 +21,12 @@ async fn cf_deployment_reaches_deployed_and_a_restart_writes_nothing() {
     user.set("shop.var-implicit-system-domain", "foo.bar.com").await;
     user.deploy().await;
     let running = world.start(Bosh::new()).await;
+    // The operator is idle between stages too, and a busy machine takes minutes for them all.
+    eventually_within(Duration::from_secs(600), "the state Deployed", || async {
+        let status = user.get::<BOSHDeployment>("shop").await["status"].take();
+        if status["state"] == "Deployed" { Ok(()) } else { Err(status.to_string()) }
+    })
+    .await;
     world.settled(&running).await;
     user.rolled(&[1; 15]).await;
     assert_eq!(user.names::<CronJob>().await.len(), 2);

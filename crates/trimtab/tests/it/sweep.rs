@@ -50,18 +50,15 @@ async fn database_recovers_from_a_sample_of_crashes() {
             Database::new("swept", typed(json!({"version": "17.1", "config": "tuning"})));
         Api::default_namespaced(run.client()).create(&Default::default(), &database).await?;
         edit::<Database>(&run, json!({}), "True").await;
+        run.checkpoint("created").await?;
         let held =
             edit::<Database>(&run, json!({"spec": {"version": "17.2"}}), "a restart needs").await;
         let approval =
             json!({"metadata": {"annotations": {APPROVE: held.status.unwrap().pending_update}}});
         edit::<Database>(&run, approval, "True").await;
-        run.checkpoint("upgraded").await?;
-        // Not `then_delete`: deleted before they exist, its password and volume rightly do not stay.
-        let databases = Api::<Database>::default_namespaced(run.client());
-        databases.delete("swept", &Default::default()).await?;
-        trimtab_testkit::until_gone(&databases, "swept").await;
         Ok(())
     };
-    let report = sweep.sample(8, Seed::from_env()).run(scenario).await.unwrap();
+    let report =
+        sweep.then_delete::<Database>().sample(8, Seed::from_env()).run(scenario).await.unwrap();
     assert!(!report.crashes.is_empty(), "{report:?}");
 }

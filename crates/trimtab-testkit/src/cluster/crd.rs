@@ -61,8 +61,8 @@ impl Cluster {
     /// Makes the garbage collector follow owner references to and from every installed CRD.
     ///
     /// By itself it notices a new CRD within 30 seconds. This restarts kube-controller-manager
-    /// instead, unless no CRD has changed since the last call. Other tests on the cluster see no
-    /// more than a pause of the built-in controllers.
+    /// instead, if a CRD has changed or the API server was restarted since the last call. Other
+    /// tests on the cluster see no more than a pause of the built-in controllers.
     ///
     /// # Errors
     ///

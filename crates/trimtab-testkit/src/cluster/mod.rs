@@ -157,11 +157,16 @@ impl Cluster {
     ///
     /// Every connection breaks, so do not do this to the [`shared`](Self::shared) cluster.
     ///
+    /// The garbage collector takes a while to reconnect, and may never notice an owner that is
+    /// deleted and created again meanwhile. For owners of a custom kind,
+    /// [`refresh_garbage_collector`](Self::refresh_garbage_collector) ends that.
+    ///
     /// # Errors
     ///
     /// If the server does not come back.
     pub async fn restart_apiserver(&self) -> Result<()> {
-        let _one_restart_at_a_time = self.0.collected_crds.lock().await;
+        let mut collected = self.0.collected_crds.lock().await;
+        collected.clear();
         self.0.plane.restart_apiserver().await
     }
 

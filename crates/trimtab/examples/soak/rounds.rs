@@ -176,7 +176,11 @@ impl Soak {
             Upset::TerminateLeader => (leader, "TERM"),
             Upset::KillStandby => (self.replicas.standby(&leader)?, "KILL"),
             Upset::TerminateStandby => (self.replicas.standby(&leader)?, "TERM"),
-            Upset::RestartServer => return Ok(self.cluster.restart_apiserver().await?),
+            Upset::RestartServer => {
+                self.cluster.restart_apiserver().await?;
+                // Until it has reconnected, it would miss a parent that a namesake replaces.
+                return Ok(self.cluster.refresh_garbage_collector().await?);
+            }
         };
         let end = self.replicas.kill(&victim, signal).await?;
         // A standby may be too young to handle the signal.

@@ -12,6 +12,8 @@ pub(crate) fn check(packages: &[Package]) -> Result<()> {
     for Package { name, .. } in packages.iter().filter(|package| package.is_library()) {
         let mut tree = cargo::command(&["tree", "--locked", "--all-features", "--package", name]);
         tree.args(["--edges=normal,build", "--prefix=none", "--format={p} {f}"]);
+        // Unified across the workspace, the features would not be those that a user gets.
+        tree.env_remove("CARGO_RESOLVER_FEATURE_UNIFICATION");
         faults.extend(objections(name, &cargo::output(&mut tree)?));
     }
     faults.dedup();
@@ -39,6 +41,11 @@ fn objections(library: &str, tree: &str) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::objections;
+
+    #[test]
+    fn this_workspace_forces_nothing_on_its_users() -> anyhow::Result<()> {
+        super::check(&crate::metadata::packages()?)
+    }
 
     #[test]
     fn tokio_in_the_core_and_a_forced_version_are_found() {

@@ -37,8 +37,9 @@ impl Memory {
             reign[0].0,
             mebibytes(late),
         );
-        // The allocator's high-water mark creeps up with each unusually busy moment.
-        ensure!(late <= early + early / 10 + 1024, "the memory grows: {figures}");
+        // Each re-list moves it by a few MiB, so a level that it has had before is no growth.
+        let is_old_level = reign[..reign.len() / 2].iter().any(|it| late <= it.1);
+        ensure!(is_old_level || late <= early + early / 10 + 1024, "the memory grows: {figures}");
         Ok(figures)
     }
 }

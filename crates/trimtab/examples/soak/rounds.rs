@@ -131,8 +131,8 @@ impl Soak {
                 memory.record(&leader)?;
             }
         }
-        let memory = memory.judge()?;
         self.check_silence(parents).await.context("at the end")?;
+        let memory = memory.judge()?;
 
         println!("Passed: {} actions in {round} rounds.", round * actions);
         println!("  Upsets:  {:?}; {} replicas started", self.upsets, self.replicas.started);

@@ -1,0 +1,64 @@
+//! The `webapp` operator, written on kube's `Controller`.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{ConfigMap, Service},
+};
+use kube::{
+    Api, Client, ResourceExt,
+    runtime::{
+        Controller,
+        controller::{Action, Config},
+        watcher,
+    },
+};
+
+use crate::{
+    Progress,
+    app::WebApp,
+    writes::{LABEL, MANAGER, apply_children, apply_status},
+};
+
+struct Context {
+    client: Client,
+    progress: Progress,
+}
+
+pub(crate) async fn run(client: Client, concurrency: u16, progress: Progress) {
+    let ours = watcher::Config::default().labels(&format!("{LABEL}={MANAGER}"));
+    Controller::new(Api::<WebApp>::all(client.clone()), watcher::Config::default())
+        .owns(Api::<ConfigMap>::all(client.clone()), ours.clone())
+        .owns(Api::<Deployment>::all(client.clone()), ours.clone())
+        .owns(Api::<Service>::all(client.clone()), ours)
+        .with_config(Config::default().concurrency(concurrency))
+        .run(reconcile, retry, Arc::new(Context { client, progress }))
+        .for_each(|result| async move {
+            if let Err(error) = result {
+                tracing::warn!("{error:?}");
+            }
+        })
+        .await;
+}
+
+async fn reconcile(app: Arc<WebApp>, cx: Arc<Context>) -> kube::Result<Action> {
+    let workload = apply_children(&cx.client, &app).await?;
+    apply_status(&cx.client, &app, is_rolled_out(&workload)).await?;
+    cx.progress.checked(app.name_any());
+    Ok(Action::requeue(Duration::from_secs(3600)))
+}
+
+fn retry(_: Arc<WebApp>, _: &kube::Error, _: Arc<Context>) -> Action {
+    Action::requeue(Duration::from_secs(1))
+}
+
+fn is_rolled_out(workload: &Deployment) -> bool {
+    let wanted = workload.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1);
+    workload.status.as_ref().is_some_and(|status| {
+        let counters = [status.replicas, status.updated_replicas, status.available_replicas];
+        status.observed_generation >= workload.metadata.generation
+            && counters.iter().all(|count| count.unwrap_or(0) == wanted)
+    })
+}

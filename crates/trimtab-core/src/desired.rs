@@ -187,6 +187,7 @@ impl Desired {
 
     /// Whether it carries values read from the live object, so that the apply must fail if that
     /// has changed since.
+    #[doc(hidden)]
     pub fn is_pinned(&self) -> bool {
         self.pinned
     }
@@ -196,6 +197,7 @@ impl Desired {
     /// # Errors
     ///
     /// As [`Preparation::prepare`].
+    #[doc(hidden)]
     pub fn rebase(&self, live: Option<&Object>) -> Result<Self, Error> {
         self.source
             .as_ref()
@@ -210,13 +212,22 @@ impl Desired {
         !live.is_terminating() && (self.settled || proof::prove(self, live))
     }
 
+    /// Whether applying this again would add to `stored`, which an apply of it has just left. The
+    /// server drops a map whose last fields an apply takes away, even if that asks for `{}`.
+    #[doc(hidden)]
+    pub fn needs_second_apply(&self, stored: &Object) -> bool {
+        proof::lacks_empty_map(self.object.value(), stored.value(), self.key().is_built_in())
+    }
+
     /// Whether two stored forms of this object differ in more than status and bookkeeping.
+    #[doc(hidden)]
     pub fn differs(&self, before: &Object, after: &Object) -> bool {
         self.content(before) != self.content(after)
     }
 
     /// Narrows the server's complaint that all of `spec` is immutable to the fields that this
     /// changes in it. Other `fields` are returned as they are.
+    #[doc(hidden)]
     pub fn narrow(&self, live: &Object, fields: Vec<String>) -> Vec<String> {
         if fields != ["spec"] {
             return fields;

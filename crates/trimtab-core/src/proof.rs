@@ -152,13 +152,52 @@ impl Proof {
     fn whole(&self, desired: &Value, live: &Value, place: Place<'_>) -> bool {
         match desired {
             Value::Object(map) if map.is_empty() => {
-                live.is_object() || (self.tolerant && live.is_null())
+                live.is_object() || (self.tolerant && live.is_null() && is_go_map(place.field))
             }
             _ if !self.tolerant => desired == live,
             // With no value to check, nothing tells those two cases apart.
             Value::Object(_) if is_hollow(desired) => contains(desired, live, place, false),
             _ => contains(desired, live, place, true),
         }
+    }
+}
+
+/// Whether a built-in kind keeps this field as a Go map, which is left out when it is empty. An
+/// empty struct stays, and can mean something else than none.
+fn is_go_map(field: &str) -> bool {
+    matches!(
+        field,
+        "labels"
+            | "annotations"
+            | "matchLabels"
+            | "selector"
+            | "nodeSelector"
+            | "data"
+            | "binaryData"
+            | "parameters"
+            | "options"
+            | "volumeAttributes"
+            | "limits"
+            | "requests"
+            | "hard"
+            | "overhead"
+    )
+}
+
+/// Whether an empty map of `desired` is missing from `stored`, although the server would keep it.
+pub(crate) fn lacks_empty_map(desired: &Value, stored: &Value, built_in: bool) -> bool {
+    match desired {
+        Value::Object(map) if map.is_empty() => stored.is_null(),
+        Value::Object(map) => map
+            .iter()
+            .filter(|(field, _)| !(built_in && is_go_map(field)))
+            .any(|(field, value)| lacks_empty_map(value, &stored[field], built_in)),
+        Value::Array(list) => list.iter().enumerate().any(|(at, item)| {
+            let is_namesake = |it: &&Value| item["name"].is_string() && it["name"] == item["name"];
+            let twin = items(stored).iter().find(is_namesake).or(stored.get(at));
+            twin.is_some_and(|twin| lacks_empty_map(item, twin, built_in))
+        }),
+        _ => false,
     }
 }
 
@@ -235,6 +274,8 @@ mod tests {
             ("a dropped empty value", built_in, &whole, json!(""), Value::Null, true),
             ("an empty value that was filled", built_in, &whole, json!(""), json!("x"), false),
             ("an emptied map of empty values", built_in, &whole, json!({"a": ""}), json!({}), false),
+            ("an empty struct that is missing", built_in, &whole, json!({}), Value::Null, false),
+            ("an empty Go map that is missing", built_in, &json!({"f:x": {"f:labels": {}}}), json!({"labels": {}}), json!({}), true),
             ("the only key, edited", custom, &whole, json!({"a": 1}), json!({"a": 2}), false),
             ("a respelled quantity", built_in, &whole, json!({"limits": {"cpu": "2000m"}}), json!({"limits": {"cpu": "2"}}), true),
             ("text that looks like one", built_in, &whole, json!({"data": {"cpu": "2000m"}}), json!({"data": {"cpu": "2"}}), false),

@@ -164,7 +164,11 @@ impl Convergence {
             }
             Ok(None) => live,
         };
-        self.send(served, &desired.rebase(Some(&live))?, Expect::This(&live)).await
+        let stored = self.send(served, &desired.rebase(Some(&live))?, Expect::This(&live)).await?;
+        if desired.needs_second_apply(&stored) && desired.differs(&live, &stored) {
+            return self.send(served, &desired.rebase(Some(&stored))?, Expect::This(&stored)).await;
+        }
+        Ok(stored)
     }
 
     async fn take_over(&self, live: &Object, adopts: bool) -> Result<Option<Object>> {

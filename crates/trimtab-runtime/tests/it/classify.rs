@@ -138,3 +138,25 @@ async fn the_rules_of_an_aggregated_role_are_left_to_its_controller() -> Result<
     .await;
     yard.assert_settled(&Policy::default(), &role).await
 }
+
+/// The server drops a map whose last fields an apply takes away, and the next apply puts it back.
+#[tokio::test]
+async fn an_emptied_struct_is_stored_as_empty_and_a_missing_one_is_a_change() -> Result<()> {
+    let (yard, context) = (Yard::new().await?, format!("{CONTAINER}/securityContext"));
+    let wren = |value: &str| [with(&workload("Deployment", "wren"), &context, value)];
+    let (full, empty) = (wren("{runAsUser: 7}"), wren("{}"));
+    yard.apply(&full).await?;
+    assert_eq!(yard.apply(&empty).await?.tally(), ONE_UPDATE);
+    assert_eq!(yard.live(&empty[0]).await?.value().pointer(&context), Some(&json!({})));
+    yard.assert_settled(&Policy::default(), &empty).await?;
+
+    // As after a crash between the two applies.
+    let planned = yard.plan(&empty).await?;
+    let body = planned.changes()[0].desired().unwrap().object();
+    yard.apply(&full).await?;
+    let params = kube::api::PatchParams::apply(yard.owner.manager()).force();
+    yard.api(body).await?.patch("wren", &params, &kube::api::Patch::Apply(body)).await?;
+    assert_eq!(yard.live(body).await?.value().pointer(&context), None);
+    assert_eq!(yard.apply(&empty).await?.tally(), ONE_UPDATE);
+    Ok(())
+}

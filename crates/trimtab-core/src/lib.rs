@@ -45,15 +45,21 @@ pub mod yaml;
 pub use classify::{Answer, Classification, Mode, classify};
 pub use desired::{Desired, Preparation};
 pub use error::Error;
-pub use fields::{foreign_fields, owned_status};
-pub use handover::{merge_managers, without_fields_of};
 pub use import::import;
-pub use inventory::Inventory;
-pub use key::{ObjectKey, printable};
+pub use key::ObjectKey;
 pub use memory::Memory;
 pub use object::Object;
 pub use order::rank;
 pub use owner::{Claim, Lifetime, Owner};
 pub use plan::{Action, Change, Plan};
 pub use readiness::{Facts, Readiness, readiness};
-pub use roll::fingerprint;
+// For trimtab's other crates, which pin this one's exact version.
+#[doc(hidden)]
+pub use {
+    fields::{foreign_fields, owned_status},
+    handover::{merge_managers, without_fields_of},
+    inventory::Inventory,
+    key::printable,
+    order::{by_deletion_turn, deletion_turn},
+    roll::fingerprint,
+};

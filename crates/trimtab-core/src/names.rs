@@ -26,6 +26,7 @@ pub const SET_ID: &str = "applyset.kubernetes.io/id";
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Whether `text` can be a label's value as it is.
+#[doc(hidden)]
 pub fn is_label_value(text: &str) -> bool {
     let edge = |c: char| c.is_ascii_alphanumeric();
     text.is_empty()
@@ -36,12 +37,14 @@ pub fn is_label_value(text: &str) -> bool {
 }
 
 /// Whether `text` can be a label's key, a finalizer or a condition's type.
+#[doc(hidden)]
 pub fn is_qualified_name(text: &str) -> bool {
     let (prefix, name) = text.split_once('/').unwrap_or(("x", text));
     is_domain(prefix) && !name.is_empty() && is_label_value(name)
 }
 
 /// Whether `text` is a lower-case DNS name, as API groups and most object names are.
+#[doc(hidden)]
 pub fn is_domain(text: &str) -> bool {
     let part = |part: &str| {
         !part.is_empty()

@@ -141,6 +141,7 @@ impl Object {
     }
 
     /// Whether deleting this destroys `other`, as it is its Namespace or its definition.
+    #[doc(hidden)]
     pub fn holds(&self, other: &ObjectKey) -> bool {
         let spec = &self.value()["spec"];
         match self.key().group_kind() {
@@ -150,6 +151,15 @@ impl Object {
             }
             _ => false,
         }
+    }
+
+    /// Whether there are objects that this [holds](Self::holds).
+    #[doc(hidden)]
+    pub fn is_container(&self) -> bool {
+        matches!(
+            self.key().group_kind(),
+            ("", "Namespace") | ("apiextensions.k8s.io", "CustomResourceDefinition")
+        )
     }
 
     /// The entry of `status.conditions` with this type.

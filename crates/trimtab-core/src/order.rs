@@ -1,4 +1,24 @@
+use std::collections::BTreeMap;
+
 use crate::ObjectKey;
+
+/// When an object is deleted: higher turns first. That is its [`rank`], except that a custom
+/// resource goes before the workload that may have to remove its finalizer.
+pub fn deletion_turn(key: &ObjectKey) -> u8 {
+    2 * rank(key) + u8::from(!key.is_built_in())
+}
+
+/// Groups `items` by [`deletion_turn`], in the order of deletion.
+pub fn by_deletion_turn<T>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> &ObjectKey,
+) -> Vec<(u8, Vec<T>)> {
+    let mut turns = BTreeMap::<_, Vec<_>>::new();
+    for item in items {
+        turns.entry(deletion_turn(key(&item))).or_default().push(item);
+    }
+    turns.into_iter().rev().collect()
+}
 
 /// When an object is applied: lower ranks first, and one rank at the same time. Deletion runs in
 /// reverse.

@@ -135,7 +135,8 @@ impl Change {
         self.outcome = None;
     }
 
-    /// Takes back a delete, for a `reason` that its [`note`](Self::note) gives.
+    /// Takes back a delete, for a `reason` that its note gives.
+    #[doc(hidden)]
     pub fn spare(&mut self, reason: String) {
         if self.action == Action::Delete {
             (self.action, self.spared) = (Action::Unchanged, Some(reason));
@@ -150,6 +151,7 @@ impl Change {
     }
 
     /// Turns an update into a replacement, because `fields` cannot change.
+    #[doc(hidden)]
     pub fn replace(&mut self, fields: Vec<String>) {
         if self.action == Action::Update {
             (self.action, self.immutable, self.outcome) = (Action::Replace, fields, None);
@@ -157,6 +159,7 @@ impl Change {
     }
 
     /// Marks this as the adoption of an object that belonged to nobody.
+    #[doc(hidden)]
     pub fn adopt(&mut self) {
         self.adopts = true;
         self.force();

@@ -1,12 +1,12 @@
 //! Deletes the children that no step wants any more, once, at the end of a pass.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use futures::{StreamExt, stream};
 use trimtab_controller::{Error, Preview, Result};
-use trimtab_core::{Action, Object, Plan, rank};
+use trimtab_core::{Action, Change, Object, ObjectKey, Plan, by_deletion_turn, deletion_turn};
 
-use crate::{Context, Parent};
+use crate::{Context, Parent, graph::is_from_hook};
 
 const CONCURRENCY: usize = 16;
 
@@ -52,7 +52,7 @@ pub(super) async fn spare_containers<P: Parent, D: Send + 'static>(
     cx: &Context<P, D>,
     plan: &mut Plan,
 ) -> Result<()> {
-    if !plan.changed().any(|change| rank(change.key()) == 0) {
+    if !plan.changed().filter_map(Change::live).any(Object::is_container) {
         return Ok(());
     }
     let going: HashSet<_> = plan.changed().map(|change| change.key().clone()).collect();
@@ -75,26 +75,47 @@ pub(super) fn preview<P: Parent, D: Send + 'static>(
     cx.pass().previewed(preview);
 }
 
-/// Hands each child to its step's delete hook, in reverse apply order.
+/// Hands each child to its step's delete hook, in the order of deletion.
 pub(super) async fn remove<P: Parent, D: Send + 'static>(
     cx: &Context<P, D>,
     children: Vec<&Object>,
 ) -> Result<()> {
-    let mut ranks = BTreeMap::<_, Vec<_>>::new();
-    for child in children {
-        let cx = cx.for_step(cx.run.graph.step_of(child));
-        ranks.entry(rank(child.key())).or_default().push(async move {
-            match cx.node() {
-                Some(node) => node.step.delete(&cx, child).await,
-                None => cx.delete(child).await,
-            }
-        });
-    }
-    for deletes in ranks.into_values().rev() {
+    for (turn, children) in by_deletion_turn(children, |child| child.key()) {
+        await_custom_resources(cx, turn).await?;
+        let mut deletes = Vec::new();
+        for child in children {
+            let cx = cx.for_step(cx.run.graph.step_of(child));
+            deletes.push(async move {
+                match cx.node() {
+                    Some(node) => node.step.delete(&cx, child).await,
+                    None => cx.delete(child).await,
+                }
+            });
+        }
         let results: Vec<_> = stream::iter(deletes).buffered(CONCURRENCY).collect().await;
         if let Some(stop) = Error::join(results.into_iter().filter_map(Result::err)) {
             return Err(stop);
         }
     }
     Ok(())
+}
+
+/// Waits for the deleted custom resources of earlier turns. What is about to be deleted may be the
+/// operator that has to remove their finalizers, or its permissions.
+async fn await_custom_resources<P: Parent, D: Send + 'static>(
+    cx: &Context<P, D>,
+    turn: u8,
+) -> Result<()> {
+    let is_earlier = |key: &ObjectKey| !key.is_built_in() && deletion_turn(key) > turn;
+    let is_desired = |key: &ObjectKey| cx.run.progress.lock().desired.contains_key(key);
+    let convergence = cx.convergence(|kind| is_earlier(&kind.key(None, "")));
+    let others = convergence.owned(is_desired).await?;
+    match others.iter().find(|child| child.is_terminating() && !is_from_hook(child)) {
+        Some(child) => Err(still_there(child)),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn still_there(child: &Object) -> Error {
+    Error::wait(format!("{} is still being deleted", child.key()))
 }

@@ -1,10 +1,15 @@
 //! Takes a deleted parent down. It works from the live children and never asks what is desired.
 
-use trimtab_controller::{Error, Result};
-use trimtab_core::{Change, Object, Plan, names};
+use std::collections::HashSet;
+
+use trimtab_controller::Result;
+use trimtab_core::{Change, Object, Plan};
 
 use super::prune;
-use crate::{Context, Parent, graph::TEARDOWN};
+use crate::{
+    Context, Parent,
+    graph::{TEARDOWN, is_from_hook},
+};
 
 pub(super) async fn run<P: Parent, D: Send + 'static>(
     cx: &Context<P, D>,
@@ -21,7 +26,7 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
     }
     cx.run.graph.hooks.delete(cx).await?;
 
-    let mut handled = Vec::new();
+    let mut handled = HashSet::new();
     loop {
         let mut left = doomed(cx).await?;
         // A delete hook that succeeds and leaves its child in place has chosen to.
@@ -33,9 +38,7 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
         if due.is_empty() {
             // Waiting for what the hook made would let the next pass make it again.
             match left.iter().find(|child| child.is_terminating() && !is_from_hook(child)) {
-                Some(child) => {
-                    return Err(Error::wait(format!("{} is still being deleted", child.key())));
-                }
+                Some(child) => return Err(prune::still_there(child)),
                 None => break,
             }
         }
@@ -72,10 +75,6 @@ async fn doomed<P: Parent, D: Send + 'static>(cx: &Context<P, D>) -> Result<Vec<
     let mut plan: Plan = children.into_iter().map(Change::delete).collect();
     prune::spare_containers(cx, &mut plan).await?;
     Ok(plan.changes().iter().filter_map(Change::live).cloned().collect())
-}
-
-fn is_from_hook(child: &Object) -> bool {
-    child.label(names::STEP) == Some(TEARDOWN)
 }
 
 /// Whether nothing is left that may depend on `child`.

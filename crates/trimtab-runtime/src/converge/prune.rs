@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use trimtab_core::{Action, Change, Claim, Object, ObjectKey, Plan, rank};
+use trimtab_core::{Action, Change, Claim, Object, ObjectKey, Plan, by_deletion_turn};
 
 use super::{Applied, Convergence, each};
 use crate::{DeleteOptions, Error, Kind, Result, Served, contention::Contention};
@@ -40,13 +40,9 @@ impl Convergence {
 
     /// Carries out the plan's deletes in reverse apply order, stopping after a rank with a failure.
     pub async fn prune(&self, plan: Plan) -> Applied {
-        let (mut done, mut ranks) = (Plan::default(), BTreeMap::<_, Vec<_>>::new());
-        for change in plan.into_iter().filter(|change| change.action() == Action::Delete) {
-            // A custom resource goes before the workload that may have to remove its finalizer.
-            let turn = (rank(change.key()), !change.key().is_built_in());
-            ranks.entry(turn).or_default().push(change);
-        }
-        for changes in ranks.into_values().rev() {
+        let mut done = Plan::default();
+        let deletes = plan.into_iter().filter(|change| change.action() == Action::Delete);
+        for (_, changes) in by_deletion_turn(deletes, Change::key) {
             let deletes = changes.into_iter().map(|mut change| async move {
                 match change.live() {
                     Some(live) if self.delete(live).await? => {}

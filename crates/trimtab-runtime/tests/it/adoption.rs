@@ -73,3 +73,24 @@ async fn another_owners_object_is_a_conflict_even_where_adoption_is_allowed() ->
     assert_eq!(rival.live(&before).await?, before);
     Ok(())
 }
+
+#[tokio::test]
+async fn the_last_applied_cleanup_covers_only_what_is_still_desired() -> Result<()> {
+    let yard = Yard::new().await?;
+    let objects = ["stays", "goes", "clean"].map(|name| config_map(name, json!({"red": "1"})));
+    yard.apply(&objects).await?;
+    for object in &objects[..2] {
+        let annotations = json!({names::LAST_APPLIED: "{}"});
+        yard.they_patch(object, json!({"metadata": {"annotations": annotations}})).await?;
+    }
+    let desired = [objects[0].clone(), objects[2].clone()];
+    let convergence = yard.convergence(&Policy::default(), &desired).await?;
+    let mut plan = convergence.plan(convergence.locate(desired.into()).await?).await?;
+    plan.extend(convergence.unwanted(|key| key.name != "goes").await?);
+    assert_eq!(plan.tally(), "1 update, 1 delete, 1 unchanged");
+
+    assert_eq!(convergence.clean_up_last_applied(&plan).await, 1);
+    assert_eq!(yard.live(&objects[0]).await?.annotation(names::LAST_APPLIED), None);
+    assert_eq!(yard.live(&objects[1]).await?.annotation(names::LAST_APPLIED), Some("{}"));
+    Ok(())
+}

@@ -1,10 +1,10 @@
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Service};
 use kube::{Api, ResourceExt, api::DeleteParams};
 use serde_json::json;
 use trimtab::{Result, prelude::*};
 use trimtab_testkit::{Match, Verb, eventually_within};
 
-use crate::world::{Kiln, Running, World, kilns, map, maps, typed};
+use crate::world::{Burner, Kiln, Running, World, kilns, map, maps, typed};
 
 /// Leaves a farewell note.
 struct Farewell;
@@ -151,4 +151,61 @@ async fn a_child_that_was_released_by_hand_stays_and_the_others_go() {
     let _running = world.start(chain()).await;
     world.gone::<Kiln>("small").await;
     assert_eq!(world.writes("configmaps"), ["apply farewell", "delete third", "delete first"]);
+}
+
+#[tokio::test]
+async fn a_deleted_custom_resource_is_waited_for_before_its_operator_goes() {
+    let burner = |kiln: &Kiln| {
+        let held = json!({"name": "burner", "finalizers": ["test.trimtab.dev/slow"]});
+        (!kiln.spec.maps.is_empty())
+            .then(|| typed::<Burner>(json!({"metadata": held, "spec": {"note": ""}})))
+    };
+    let service = |kiln: &Kiln| {
+        let service = json!({"metadata": {"name": "burners"}, "spec": {"clusterIP": "None"}});
+        (!kiln.spec.maps.is_empty()).then(|| typed::<Service>(service))
+    };
+    for is_teardown in [false, true] {
+        let (world, mut kilns) = (World::new().await, Reconciler::<Kiln>::new());
+        kilns.add(step("burner", burner).ready_when_exists());
+        kilns.add(step("operator", service));
+        kilns.finalizer("test.trimtab.dev/in-order");
+        let running = world.start(kilns).await;
+        world.kiln("small", &["on"]).await;
+        world.ready::<Kiln>("small").await;
+
+        match is_teardown {
+            true => world.delete::<Kiln>("small").await,
+            false => drop(world.edit::<Kiln>("small", json!({"spec": {"maps": []}})).await),
+        }
+        world.reports::<Kiln>("small", "Ready", "burner is still being deleted").await;
+        running.recheck(1).await;
+        assert!(world.has::<Service>("burners").await);
+
+        world.edit::<Burner>("burner", json!({"metadata": {"finalizers": null}})).await;
+        world.gone::<Service>("burners").await;
+    }
+}
+
+/// Leaves a note in another namespace, which someone holds on to.
+struct Afar(String);
+
+impl Hooks<Kiln> for Afar {
+    async fn delete(&self, cx: &Context<Kiln>) -> Result<()> {
+        let metadata =
+            json!({"name": "note", "namespace": self.0, "finalizers": ["test.trimtab.dev/slow"]});
+        cx.ensure(vec![typed::<ConfigMap>(json!({"metadata": metadata}))]).await.map(drop)
+    }
+}
+
+#[tokio::test]
+async fn what_the_hook_made_is_deleted_and_not_waited_for() {
+    let (world, afar, mut kilns) = (World::new().await, World::new().await, kilns());
+    kilns.hooks(Afar(afar.namespace.clone()));
+    let operator = world.operator().namespaces([&world.namespace, &afar.namespace]);
+    let _running = Running::start(operator, kilns).await;
+    world.kiln("small", &[]).await;
+    world.ready::<Kiln>("small").await;
+    world.delete::<Kiln>("small").await;
+    world.gone::<Kiln>("small").await;
+    assert_eq!(world.writes("configmaps"), ["apply note", "delete note"]);
 }

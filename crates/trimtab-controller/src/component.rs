@@ -17,6 +17,10 @@ use crate::{Error, Needs, Result, Tenancy, metrics::Metrics};
 
 /// Something that an [`Operator`](crate::Operator) runs. Most users meet it only as a
 /// [`Controller`](crate::Controller) or a reconciler.
+#[diagnostic::on_unimplemented(
+    message = "an operator cannot run `{Self}`",
+    note = "pass a `Reconciler` or a `Controller` by value; a reconciler's options return `&mut`, so set them in a statement of their own"
+)]
 #[async_trait]
 pub trait Run: Send + Sync + 'static {
     /// What it asks of the cluster.

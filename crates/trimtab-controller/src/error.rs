@@ -11,6 +11,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// it failed [for good](Self::permanent).
 ///
 /// `?` converts any error. Those of kube and trimtab are sorted by their cause; others are retried.
+/// For that, this type is no `std::error::Error`, just as `anyhow::Error` is none. `?` still turns
+/// it into a `Box<dyn Error>`. From anyhow use `.map_err(Error::retry)`, and to it
+/// `.map_err(anyhow::Error::msg)`.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -200,6 +203,12 @@ impl fmt::Display for Error {
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+impl From<Error> for Box<dyn StdError> {
+    fn from(error: Error) -> Self {
+        Source::from(error)
     }
 }
 

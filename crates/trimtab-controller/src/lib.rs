@@ -21,16 +21,16 @@ mod status;
 mod tenancy;
 mod trigger;
 
-pub use backoff::backoff;
 pub use component::{Component, Env, Preview, Run};
 pub use controller::{Controller, Reconcile};
 pub use error::{Error, Result};
-pub use meter::Meter;
 pub use needs::Needs;
 #[cfg(feature = "cli")]
 pub use operator::OperatorArgs;
 pub use operator::{Install, Operator};
 pub use pass::{Pass, Typed};
 pub use status::Status;
-pub use tenancy::Tenancy;
 pub use trigger::Trigger;
+// For trimtab's other crates, which pin this one's exact version.
+#[doc(hidden)]
+pub use {backoff::backoff, meter::Meter, report::is_free_condition, tenancy::Tenancy};

@@ -24,11 +24,13 @@ pub type Meter = (&'static str, &'static str);
 
 impl Env {
     /// Adds one to a counter in `/metrics`. Keep objects' names out of the labels.
+    #[doc(hidden)]
     pub fn count(&self, meter: Meter, labels: &[(&'static str, &str)]) {
         self.series(&self.metrics.meters.counters, meter, labels).inc();
     }
 
     /// Raises or lowers a gauge in `/metrics`.
+    #[doc(hidden)]
     pub fn gauge(&self, meter: Meter, labels: &[(&'static str, &str)], change: i64) {
         self.series(&self.metrics.meters.gauges, meter, labels).inc_by(change);
     }

@@ -10,8 +10,10 @@ use trimtab_runtime::Kind;
 pub struct Needs {
     /// The kinds that it reconciles, each with its field manager if that is not the operator's
     /// name. A [`Controller`](crate::Controller) fills this in.
+    #[doc(hidden)]
     pub parents: Vec<(Kind, Option<String>)>,
     /// Those of them whose conditions it writes.
+    #[doc(hidden)]
     pub reported: Vec<Kind>,
     /// The kinds that it makes.
     pub children: Vec<Kind>,
@@ -48,6 +50,7 @@ impl Needs {
     }
 
     /// Every kind whose objects can be children, once.
+    #[doc(hidden)]
     pub fn child_kinds(&self) -> Vec<Kind> {
         let all = || self.children.iter().chain(&self.retired);
         all()

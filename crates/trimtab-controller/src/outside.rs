@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use kube::core::{Selector, SelectorExt};
+use kube::core::Selector;
 use serde_json::json;
 use trimtab_core::{Object, owned_status};
+use trimtab_runtime::selects;
 
 use crate::{Env, Result, controller::isolate, events, tenancy::finalizer_write};
 
@@ -20,6 +21,7 @@ impl Env {
     /// # Errors
     ///
     /// Those of `work`, and those with the reasons `Panicked` and `TimedOut`.
+    #[doc(hidden)]
     pub async fn isolate(
         &self,
         work: impl Future<Output = Result<()>> + Send + 'static,
@@ -35,23 +37,20 @@ impl Env {
 
     /// Whether `object` holds a finalizer of this environment's, but is outside its
     /// [selector](Self::selector), where no pass will come to it.
+    #[doc(hidden)]
     pub fn is_stranded(&self, object: &Object, finalizer: &str) -> bool {
-        self.holds(object, finalizer) && !self.selects(object)
+        self.holds(object, finalizer) && !selects(&self.selector, object)
     }
 
     /// Whether `object` holds a finalizer of this environment's, and is within its selector.
+    #[doc(hidden)]
     pub fn is_held_in_scope(&self, object: &Object, finalizer: &str) -> bool {
-        self.holds(object, finalizer) && self.selects(object)
+        self.holds(object, finalizer) && selects(&self.selector, object)
     }
 
     fn holds(&self, object: &Object, finalizer: &str) -> bool {
         object.finalizers().any(|held| held == finalizer)
             && self.tenancy.as_ref().is_none_or(|tenancy| tenancy.holds(object))
-    }
-
-    fn selects(&self, object: &Object) -> bool {
-        let labels = object.labels().map(|(name, value)| (name.to_owned(), value.to_owned()));
-        self.selector.matches(&labels.collect::<std::collections::BTreeMap<_, _>>())
     }
 
     /// Takes what `manager` wrote to the status, and then the finalizer, off a
@@ -60,6 +59,7 @@ impl Env {
     /// # Errors
     ///
     /// If a write fails, or the object has changed.
+    #[doc(hidden)]
     pub async fn release(&self, object: &Object, manager: &str, finalizer: &str) -> Result<()> {
         let mut object = object.clone();
         if self.is_stranded(&object, finalizer) && !owned_status(&object, manager).is_empty() {

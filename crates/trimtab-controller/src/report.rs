@@ -1,7 +1,7 @@
 //! Works out the status that a pass leaves, and whether it has to be written.
 
 use serde_json::{Map, Value, json};
-use trimtab_core::{Object, owned_status};
+use trimtab_core::{Object, names, owned_status};
 
 use crate::Error;
 
@@ -44,6 +44,12 @@ impl Verdict {
     }
 }
 
+/// Whether this can be the type of a condition, and is not one that the controller sets itself.
+pub fn is_free_condition(type_: &str) -> bool {
+    names::is_qualified_name(type_)
+        && !["Ready", "Reconciling", "Stalled", "Paused"].contains(&type_)
+}
+
 pub(crate) fn clip(text: &str, bytes: usize) -> String {
     if text.len() <= bytes {
         return text.to_owned();
@@ -78,10 +84,9 @@ pub(crate) fn status(
 ) -> Option<Value> {
     let (stored, owned) = (&live.value()["status"], owned_status(live, manager));
     let mut status = Map::new();
-    for (name, value) in
-        fields.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
-    {
-        let is_same = normal(value) == normal(&stored[name]);
+    let is_field = |name: &str| extent == Extent::FieldsOnly || name != "conditions";
+    for (name, value) in present(fields).filter(|(name, _)| is_field(name)) {
+        let is_same = same(value, &stored[name]);
         if !is_same || owned.contains_key(name) {
             status.insert(
                 name.clone(),
@@ -106,7 +111,7 @@ pub(crate) fn status(
         }
     }
     let status = Value::Object(status);
-    (normal(&status) != normal(&Value::Object(owned))).then_some(status)
+    (!same(&status, &Value::Object(owned))).then_some(status)
 }
 
 /// Whether someone else has written the `Ready` condition, as a second operator would.
@@ -122,39 +127,50 @@ pub(crate) fn only_rewords(live: &Object, manager: &str, status: &Value) -> bool
         let conditions = status.get_mut("conditions").and_then(Value::as_array_mut);
         let conditions = conditions.into_iter().flatten().filter_map(Value::as_object_mut);
         conditions.for_each(|condition| drop(condition.remove("message")));
-        normal(&status)
+        status
     };
-    bare(status.clone()) == bare(owned_status(live, manager).into())
+    same(&bare(status.clone()), &bare(owned_status(live, manager).into()))
 }
 
 fn condition(live: &Object, verdict: &Verdict, now: &str) -> Value {
     let status = if verdict.holds { "True" } else { "False" };
     let earlier = live.condition(&verdict.type_).filter(|earlier| earlier["status"] == status);
     let since = earlier.and_then(|earlier| earlier["lastTransitionTime"].as_str()).unwrap_or(now);
-    without_nulls(&json!({
+    let mut condition = json!({
         "type": verdict.type_, "status": status, "reason": verdict.reason, "message": verdict.message,
-        "lastTransitionTime": since, "observedGeneration": live.generation(),
-    }))
+        "lastTransitionTime": since,
+    });
+    if let Some(generation) = live.generation() {
+        condition["observedGeneration"] = generation.into();
+    }
+    condition
+}
+
+/// The fields of a map that are not null.
+fn present(map: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    map.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
 }
 
 fn without_nulls(value: &Value) -> Value {
     match value {
-        Value::Object(map) => map
-            .iter()
-            .filter(|(_, it)| !it.is_null())
-            .map(|(name, it)| (name.clone(), without_nulls(it)))
-            .collect(),
+        Value::Object(_) => {
+            present(value).map(|(name, it)| (name.clone(), without_nulls(it))).collect()
+        }
         Value::Array(list) => list.iter().map(without_nulls).collect(),
         other => other.clone(),
     }
+}
+
+fn same(one: &Value, other: &Value) -> bool {
+    one == other || normal(one) == normal(other)
 }
 
 /// A form in which values that mean the same are equal. A list whose items only moved counts as
 /// the same: one gathered from a hash map would otherwise be rewritten in every pass.
 fn normal(value: &Value) -> Value {
     match value {
-        Value::Object(map) => {
-            let mut entries: Vec<_> = map.iter().filter(|(_, it)| !it.is_null()).collect();
+        Value::Object(_) => {
+            let mut entries: Vec<_> = present(value).collect();
             entries.sort_unstable_by_key(|(name, _)| *name);
             entries.into_iter().map(|(name, it)| (name.clone(), normal(it))).collect()
         }

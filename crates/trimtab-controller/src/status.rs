@@ -20,8 +20,36 @@ pub struct Status {
 }
 
 impl Status {
+    /// Whether `Ready` holds for this `metadata.generation`, and not only for an earlier one.
+    pub fn is_ready(&self, generation: Option<i64>) -> bool {
+        self.condition("Ready")
+            .is_some_and(|ready| ready.status == "True" && ready.observed_generation == generation)
+    }
+
     /// The condition with this type.
     pub fn condition(&self, type_: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == type_)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::Status;
+
+    #[test]
+    fn only_a_true_condition_of_this_generation_is_ready() {
+        for (holds, generation, expected) in
+            [("True", 2, true), ("True", 3, false), ("False", 2, false)]
+        {
+            let ready = json!({
+                "type": "Ready", "status": holds, "observedGeneration": 2, "reason": "", "message": "",
+                "lastTransitionTime": "2020-01-01T00:00:00Z",
+            });
+            let status: Status = serde_json::from_value(json!({"conditions": [ready]})).unwrap();
+            assert_eq!(status.is_ready(Some(generation)), expected, "{holds} {generation}");
+        }
+        assert!(!Status::default().is_ready(None));
     }
 }

@@ -146,6 +146,7 @@ impl Env {
     /// An environment in which components see only this tenant's parents. It shares this one's
     /// watches, and stops with it or by [`stop`](Self::stop).
     #[must_use]
+    #[doc(hidden)]
     pub fn for_tenant(&self, tenancy: &Tenancy) -> Self {
         Self {
             tenancy: Some(tenancy.clone()),
@@ -162,12 +163,14 @@ impl Env {
     }
 
     /// Tells the components in this environment to finish and return.
+    #[doc(hidden)]
     pub fn stop(&self) {
         self.stopping.cancel();
     }
 
     /// Once the components have returned or been dropped, waits until the last of their passes has
     /// ended too. Code that blocks outlives its cancellation.
+    #[doc(hidden)]
     pub async fn drained(&self) {
         self.tasks.close();
         self.tasks.wait().await;

@@ -26,7 +26,7 @@ pub(crate) fn applied_entry<'a>(live: &'a Object, manager: &str) -> Option<&'a V
 
 /// Whether the entry holds the map field at `path`, or anything below it.
 pub(crate) fn holds(entry: &Value, path: &[impl AsRef<str>]) -> bool {
-    let field = |name: &str| format!("f:{name}");
+    let field = |name: &str| ["f:", name].concat();
     path.iter().try_fold(&entry["fieldsV1"], |at, name| at.get(field(name.as_ref()))).is_some()
 }
 
@@ -71,12 +71,14 @@ fn project(fields: &Value, live: &Value) -> Value {
         return live.clone();
     };
     match live {
-        Value::Object(map) => map
-            .iter()
-            .filter_map(|(name, value)| {
-                Some((name.clone(), project(fields.get(&format!("f:{name}"))?, value)))
-            })
-            .collect(),
+        Value::Object(map) => {
+            let mut part = Map::new();
+            for (name, below) in fields {
+                let found = name.strip_prefix("f:").and_then(|name| map.get_key_value(name));
+                part.extend(found.map(|(name, value)| (name.clone(), project(below, value))));
+            }
+            part.into()
+        }
         Value::Array(list) => {
             let keyed: Vec<_> =
                 fields.iter().filter_map(|(name, below)| Some((item_key(name)?, below))).collect();

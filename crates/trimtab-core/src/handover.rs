@@ -18,10 +18,13 @@ fn is_former(entry: &Value, manager: &str, former: &[&str]) -> bool {
 /// apply removes those that it does not want. `None` where they hold nothing.
 pub fn merge_managers(live: &Object, manager: &str, former: &[&str]) -> Option<Vec<Value>> {
     let is_former = |entry: &Value| is_former(entry, manager, former);
+    if !entries(live).iter().any(is_former) {
+        return None;
+    }
     let (old, mut kept): (Vec<_>, Vec<_>) = entries(live).iter().cloned().partition(is_former);
     let mut ours = match kept.iter().position(|entry| is_applied_by(entry, manager, "")) {
-        Some(at) if !old.is_empty() => kept.remove(at),
-        _ => old.first()?.clone(),
+        Some(at) => kept.remove(at),
+        None => old.first()?.clone(),
     };
     ours["manager"] = manager.into();
     ours["operation"] = "Apply".into();

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -15,10 +17,10 @@ use crate::{
 /// names the owner. Marks get copied, so a mark alone proves nothing.
 #[derive(Clone, Debug)]
 pub struct Owner {
-    manager: String,
+    manager: Arc<str>,
     /// What the owner's label may say. A parent has its uid, then the id of its kept children.
-    ids: Vec<String>,
-    parent: Option<(ObjectKey, String)>,
+    ids: Arc<[String]>,
+    parent: Option<Arc<(ObjectKey, String)>>,
 }
 
 /// Whether a child goes with its parent.
@@ -53,20 +55,20 @@ impl Owner {
     pub fn parent(manager: &str, parent: &Object) -> Self {
         let key = parent.key();
         let name = json!([key.group, key.kind, key.namespace, key.name]);
-        let ids = vec![
+        let ids = [
             parent.uid().unwrap_or_default().to_owned(),
             format!("kept-{}", Digest::of(&name).hex()),
         ];
         Self {
-            manager: manager.to_owned(),
-            ids,
-            parent: Some((key.clone(), parent.api_version().to_owned())),
+            manager: manager.into(),
+            ids: ids.into(),
+            parent: Some((key.clone(), parent.api_version().to_owned()).into()),
         }
     }
 
     /// The ApplySet with this id, whose members `manager` applies.
     pub fn set(manager: &str, id: &str) -> Self {
-        Self { manager: manager.to_owned(), ids: vec![id.to_owned()], parent: None }
+        Self { manager: manager.into(), ids: [id.to_owned()].into(), parent: None }
     }
 
     /// The field manager.
@@ -75,29 +77,34 @@ impl Owner {
     }
 
     /// The label that marks the owner's objects, and the values that it can have.
+    #[doc(hidden)]
     pub fn label(&self) -> (&'static str, &[String]) {
         (if self.parent.is_some() { names::OWNER } else { names::SET_MEMBER }, &self.ids)
     }
 
     /// Whether Kubernetes allows an owner reference from `child`, and so can collect it.
+    #[doc(hidden)]
     pub fn can_reference(&self, child: &ObjectKey) -> bool {
         let reaches =
             |parent: &ObjectKey| parent.namespace.is_none() || parent.namespace == child.namespace;
-        self.parent.as_ref().is_some_and(|(parent, _)| reaches(parent))
+        self.parent.as_deref().is_some_and(|(parent, _)| reaches(parent))
     }
 
     /// Whether `live` is marked to outlive its parent.
+    #[doc(hidden)]
     pub fn keeps(&self, live: &Object) -> bool {
         self.ids.get(1).is_some_and(|kept| live.label(names::OWNER) == Some(kept))
     }
 
     /// Whether `live` should have an owner reference and has lost it, which is what deleting its
     /// parent with `--cascade=orphan` does.
+    #[doc(hidden)]
     pub fn has_released(&self, live: &Object) -> bool {
         self.can_reference(live.key()) && !self.keeps(live) && !live.is_owned_by(&self.ids[0])
     }
 
     /// Whether the owner's field manager holds fields of `live`, which has nobody's mark.
+    #[doc(hidden)]
     pub fn has_applied_unmarked(&self, live: &Object) -> bool {
         live.label(self.label().0).is_none() && applied_entry(live, &self.manager).is_some()
     }
@@ -105,7 +112,7 @@ impl Owner {
     /// Puts the owner's marks on a desired object, whose namespace must be final. Where it is to
     /// have a reference to the parent and brings its own, that one stays as it is written.
     pub fn mark(&self, object: &mut Object, lifetime: Lifetime) {
-        let Some((parent, api_version)) = &self.parent else {
+        let Some((parent, api_version)) = self.parent.as_deref() else {
             return object.set_label(names::SET_MEMBER, &self.ids[0]);
         };
         let id = &self.ids[usize::from(lifetime == Lifetime::Kept)];
@@ -130,6 +137,7 @@ impl Owner {
     }
 
     /// The parent that a child's annotation names. It routes events, and proves nothing.
+    #[doc(hidden)]
     pub fn named_parent(child: &Object) -> Option<ObjectKey> {
         let parts: Vec<_> = child.annotation(names::PARENT)?.split('/').collect();
         let [group, kind, namespace, name, _] = parts[..] else { return None };
@@ -143,7 +151,8 @@ impl Owner {
         }
         let is_us = |id: &str| self.ids.iter().any(|ours| ours == id);
         let named = Self::named_parent(live);
-        let is_namesake = self.parent.as_ref().is_some_and(|(key, _)| named.as_ref() == Some(key));
+        let is_namesake =
+            self.parent.as_deref().is_some_and(|(key, _)| named.as_ref() == Some(key));
         let owners = items(&live.metadata()["ownerReferences"]);
         let text = |value: &Value| printable(value.as_str().unwrap_or_default()).into_owned();
 
@@ -183,7 +192,7 @@ impl Owner {
         if holds(entry, &["metadata", "labels", label]) {
             return ids.iter().any(|id| live.label(label) == Some(id));
         }
-        let Some((parent, _)) = &self.parent else { return false };
+        let Some((parent, _)) = self.parent.as_deref() else { return false };
         let references = entry["fieldsV1"]["f:metadata"]["f:ownerReferences"].as_object();
         let mut references =
             references.into_iter().flatten().filter_map(|(name, _)| item_key(name));

@@ -38,7 +38,7 @@ impl fmt::Display for Readiness {
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Facts {
-    /// The kind has a status subresource, so that no status means no news yet.
+    /// It is a custom resource with a status subresource, so that no status means no news yet.
     pub has_status: bool,
     /// The object is a claim whose storage class waits for the first consumer.
     pub binds_late: bool,

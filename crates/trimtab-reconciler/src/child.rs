@@ -10,6 +10,8 @@ use trimtab_runtime::Kind;
 
 /// A custom resource whose status is, or flattens, [`Status`](trimtab_controller::Status).
 #[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a parent",
+    note = "name the resource, such as `WebApp`, and not its `WebAppSpec`",
     note = "derive kube::CustomResource with `status = \"trimtab::Status\"`, or with a status of your own that derives Default"
 )]
 pub trait Parent:

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use trimtab_controller::{Error, Needs, Result};
+use trimtab_controller::{Error, Needs, Result, is_free_condition};
 use trimtab_core::{Object, ObjectKey, Readiness, names};
 use trimtab_runtime::{Kind, Policy};
 
@@ -18,6 +18,10 @@ use crate::{
 
 /// The step label of what the parent's delete hook makes.
 pub(crate) const TEARDOWN: &str = "teardown";
+
+pub(crate) fn is_from_hook(child: &Object) -> bool {
+    child.label(names::STEP) == Some(TEARDOWN)
+}
 
 pub(crate) type Judge = Box<dyn Fn(&Object) -> Result<Readiness> + Send + Sync>;
 type When<P> = Box<dyn Fn(&P) -> bool + Send + Sync>;
@@ -100,7 +104,6 @@ impl<P: Parent, D: Send + 'static> Graph<P, D> {
 
     pub(crate) fn check(&self) -> Result<()> {
         let fail = |problem: String| Err(Error::permanent(problem));
-        let reserved = ["Ready", "Reconciling", "Stalled", "Paused"];
         for (index, Node { name, condition, kinds, after, .. }) in self.steps.iter().enumerate() {
             let earlier = &self.steps[..index];
             if name.is_empty() || !names::is_label_value(name) || name == TEARDOWN {
@@ -111,9 +114,8 @@ impl<P: Parent, D: Send + 'static> Graph<P, D> {
             if earlier.iter().any(|other| other.name == *name) {
                 return fail(format!("two steps are called {name:?}; rename one"));
             }
-            let is_taken = reserved.contains(&condition.as_str())
-                || earlier.iter().any(|it| it.condition == *condition);
-            if is_taken || !names::is_qualified_name(condition) {
+            let is_taken = earlier.iter().any(|it| it.condition == *condition);
+            if is_taken || !is_free_condition(condition) {
                 return fail(format!(
                     "step {name} cannot have the condition {condition:?}; choose one with `.condition(…)`"
                 ));

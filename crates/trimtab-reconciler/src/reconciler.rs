@@ -33,12 +33,19 @@ pub struct Reconciler<P, D = ()> {
     timeout: Option<Duration>,
 }
 
-impl<P: Parent, D: Default + Send + 'static> Reconciler<P, D> {
+// With the bounds on the function, the compiler shows the note of `Parent` for a wrong type.
+impl<P, D> Reconciler<P, D> {
     /// A reconciler without steps yet.
-    pub fn new() -> Self {
+    pub fn new() -> Self
+    where
+        P: Parent,
+        D: Default + Send + 'static,
+    {
         Self { graph: Graph::new(), trigger: Trigger::default(), timeout: None }
     }
+}
 
+impl<P: Parent, D: Default + Send + 'static> Reconciler<P, D> {
     /// Adds a step, and returns the handle by which later ones wait for it and read its children.
     pub fn add<K>(&mut self, step: StepSpec<P, D, K>) -> Handle<K> {
         let mut needs = Needs::default();

@@ -142,7 +142,8 @@ pub(crate) fn is_written<A, F: Future>(_call: impl FnOnce(A) -> F) -> bool {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a step",
     note = "pass a `fn(&Parent) -> Child`, an `async fn(Context<Parent>) -> trimtab::Result<Child>`, or a type that implements `Step`",
-    note = "instead of one child, a function may return an Option or a Vec of them"
+    note = "instead of one child, a function may return an Option or a Vec of them; a Result must be a `trimtab::Result`",
+    note = "a closure needs its parameter's type: `|parent: &Parent| …`, or `move |cx: Context<Parent>| async move {{ … }}`, with the context by value"
 )]
 pub trait IntoStep<P: Parent, D: Send + 'static, Shape> {
     /// The step that it becomes.

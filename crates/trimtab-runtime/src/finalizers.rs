@@ -10,6 +10,7 @@ impl Kubernetes {
     /// # Errors
     ///
     /// [`Error::Stale`](crate::Error::Stale) if the object has changed or gone.
+    #[doc(hidden)]
     pub async fn set_finalizers_and_annotation(
         &self,
         live: &Object,

@@ -9,14 +9,17 @@ use kube::{
     runtime::watcher::{self, Event, watcher},
 };
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
-use trimtab_core::{Object, ObjectKey};
+use trimtab_core::ObjectKey;
 
 use crate::{
     Cached, Error, Kind, Kubernetes, Result, Scope, Served,
+    cache::Packed,
     kubernetes::REQUEST_TIMEOUT,
     refusal::{Purpose, interpret},
 };
+
+/// kube holds a page three times over while it decodes it, which sets the peak of memory.
+const PAGE: u32 = 250;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -124,7 +127,7 @@ impl Kubernetes {
     }
 
     fn watchers(&self, served: &Served, target: &Target) -> Vec<Events> {
-        let mut config = watcher::Config::default().labels_from(&target.selector);
+        let mut config = watcher::Config::default().page_size(PAGE).labels_from(&target.selector);
         if let Some(name) = &target.name {
             let escaped = name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
             config = config.fields(&format!("metadata.name={escaped}"));
@@ -149,7 +152,7 @@ impl Kubernetes {
         };
         let (cluster, kind) = (self.clone(), kind.clone());
         let events = watcher(api, config).map(move |event| {
-            let cached = |wire: Wire<B>| wire.cached.of_kind(&kind);
+            let cached = |wire: Wire<B>| wire.packed.of_kind(&kind);
             match event {
                 Ok(Event::Init) => Ok(Event::Init),
                 Ok(Event::InitApply(wire)) => Ok(Event::InitApply(cached(wire))),
@@ -211,26 +214,20 @@ impl Body for MetadataOnly {
     const METADATA_ONLY: bool = true;
 }
 
-/// An object as kube's watcher needs it. It is packed as it is decoded, so that a page of a list
-/// never exists as a tree, and no Rust type can fail to decode it and so stop the watch.
+/// An object as kube's watcher needs it.
 #[derive(Clone, Debug)]
 struct Wire<B> {
     metadata: ObjectMeta,
-    cached: crate::cache::Packed,
+    packed: Packed,
     body: PhantomData<B>,
 }
 
 impl<'de, B: Body> Deserialize<'de> for Wire<B> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut value = Value::deserialize(deserializer)?;
-        let resource_version = value["metadata"]["resourceVersion"].as_str().map(str::to_owned);
-        if let Some(map) = value.as_object_mut() {
-            // The real ones are filled in when it is unpacked.
-            map.extend([("apiVersion".into(), "v1".into()), ("kind".into(), "Object".into())]);
-        }
-        let object = Object::new(value).map_err(serde::de::Error::custom)?;
+        let packed = Packed::deserialize(deserializer)?;
+        let resource_version = packed.resource_version.as_deref().map(str::to_owned);
         let metadata = ObjectMeta { resource_version, ..ObjectMeta::default() };
-        Ok(Self { metadata, cached: crate::cache::Packed::new(object), body: PhantomData })
+        Ok(Self { metadata, packed, body: PhantomData })
     }
 }
 

@@ -100,6 +100,7 @@ impl Kubernetes {
 
     /// The same cluster through another client, such as one with a layer added.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_client(self, client: Client) -> Self {
         Self { client, ..self }
     }
@@ -164,6 +165,7 @@ impl Kubernetes {
 
     /// Explains an error of a direct call to the client. `request` says what it was for, as in
     /// "renew the Lease".
+    #[doc(hidden)]
     pub fn explain(&self, request: &str, error: kube::Error) -> Error {
         self.failure(Purpose::Other(request), error)
     }

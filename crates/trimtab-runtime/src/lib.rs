@@ -24,7 +24,7 @@ mod takeover;
 mod watch;
 
 pub use apply::ApplyOptions;
-pub use cache::{Cache, Cached, Event, Listening, Query, Scope, Store, Subscription, Writer};
+pub use cache::{Cache, Cached, Event, Listening, Query, Scope, Store, Subscription};
 pub use converge::{Applied, Convergence, Depth, Policy, SharedMemory};
 pub use delete::DeleteOptions;
 pub use discovery::Served;
@@ -36,3 +36,6 @@ pub use runtime::{ImportOptions, Runtime};
 pub use selector::parse_selector;
 pub use set::{Progress, Set};
 pub use watch::{Relation, Row, Sighting, Tree, Watch};
+// For trimtab's other crates, which pin this one's exact version.
+#[doc(hidden)]
+pub use {cache::Writer, selector::selects};

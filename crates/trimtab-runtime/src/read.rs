@@ -6,14 +6,14 @@ use serde::Deserialize;
 use serde_json::Value;
 use trimtab_core::{Object, ObjectKey};
 
-use crate::{Kind, Kubernetes, Result, Served, refusal::Purpose, selector};
+use crate::{Cached, Kind, Kubernetes, Result, Served, cache::Packed, refusal::Purpose, selector};
 
 const PAGE: u32 = 500;
 
 #[derive(Deserialize)]
 struct Page {
     metadata: kube::core::ListMeta,
-    items: Option<Vec<Value>>,
+    items: Option<Vec<Packed>>,
 }
 
 impl Kubernetes {
@@ -43,6 +43,16 @@ impl Kubernetes {
         namespace: Option<&str>,
         selector: &Selector,
     ) -> Result<Vec<Object>> {
+        let packed = self.list_packed(kind, namespace, selector).await?;
+        Ok(packed.into_iter().map(|it| it.object()).collect())
+    }
+
+    pub(crate) async fn list_packed(
+        &self,
+        kind: &Kind,
+        namespace: Option<&str>,
+        selector: &Selector,
+    ) -> Result<Vec<Cached>> {
         selector::check(selector)?;
         let Some(served) = self.discover(kind).await? else { return Ok(Vec::new()) };
         let mut params = ListParams::default().labels_from(selector).limit(PAGE);
@@ -56,9 +66,7 @@ impl Kubernetes {
                 }
                 page => page?,
             };
-            for item in page.items.into_iter().flatten() {
-                objects.push(with_kind(kind, item)?);
-            }
+            objects.extend(page.items.into_iter().flatten().map(|item| item.of_kind(kind)));
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(objects);

@@ -11,8 +11,8 @@ impl Kubernetes {
     /// If discovery fails, or the storage class of a pending claim cannot be read.
     pub async fn readiness(&self, live: &Object) -> Result<Readiness> {
         let mut facts = Facts::default();
-        facts.has_status =
-            self.discover(&Kind::from(live)).await?.is_some_and(|served| served.has_status);
+        facts.has_status = !live.key().is_built_in()
+            && self.discover(&Kind::from(live)).await?.is_some_and(|served| served.has_status);
         let judged = readiness(live, facts);
         let class =
             live.value()["spec"]["storageClassName"].as_str().filter(|class| !class.is_empty());

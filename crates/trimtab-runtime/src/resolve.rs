@@ -9,7 +9,9 @@ use trimtab_core::printable;
 use crate::{Error, Kind, Kubernetes, Result, refusal::Purpose};
 
 /// The API server answers this from memory, so a broken aggregated API neither fails nor delays it.
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+/// Kubernetes before 1.30 has the same format under the second name.
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+                          application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
 
 impl Kubernetes {
     /// The kind that kubectl would take `name` for: a kind, a plural or a short name in any case,

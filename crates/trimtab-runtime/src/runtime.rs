@@ -17,17 +17,23 @@ impl ImportOptions {
     }
 }
 
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for crate::Kubernetes {}
+}
+
 /// What can be done to one object of any kind. [`Object::from_typed`] and [`Object::parse`]
 /// convert from and to Rust types.
 ///
 /// A namespace that is left out is the client's default one, and is ignored for a cluster-scoped
-/// kind.
+/// kind. [`Kubernetes`] is the one implementation; tests use it on a real API server.
 ///
 /// # Cancel safety
 ///
 /// Dropping a future abandons its request, which the server may still carry out.
 #[async_trait]
-pub trait Runtime: Send + Sync {
+pub trait Runtime: sealed::Sealed + Send + Sync {
     /// Creates or updates by server-side apply, and returns what is stored; for a dry-run, what
     /// would be. It takes its fields from other managers and asks no questions about ownership:
     /// that is [`Convergence`](crate::Convergence)'s job.

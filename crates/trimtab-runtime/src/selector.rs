@@ -1,7 +1,10 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use kube::core::{Expression, Selector};
-use trimtab_core::names::{is_label_value, is_qualified_name};
+use kube::core::{Expression, Selector, SelectorExt};
+use trimtab_core::{
+    Object,
+    names::{is_label_value, is_qualified_name},
+};
 
 use crate::{Error, Result};
 
@@ -42,6 +45,12 @@ fn expression(term: &str) -> Expression {
     } else {
         Expression::Exists(own(term))
     }
+}
+
+/// Whether `object` has the labels that `selector` asks for.
+pub fn selects(selector: &Selector, object: &Object) -> bool {
+    let labels = || object.labels().map(|(name, value)| (name.to_owned(), value.to_owned()));
+    selector.selects_all() || selector.matches(&labels().collect::<BTreeMap<_, _>>())
 }
 
 /// A selector has no quoting, so a value such as `a,b=c` would turn into a second term.

@@ -8,12 +8,15 @@ use std::{fmt, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use trimtab_core::{Action, Change, Object, names};
+use trimtab_core::{Action, Change, Object};
 use trimtab_runtime::{Cache, Kind, Kubernetes, Scope, Store, Subscription, Writer};
 
 pub use self::inputs::Typed;
 pub(crate) use self::parent::is_orphaning;
-use crate::{Error, Preview, Result, report::Verdict};
+use crate::{
+    Error, Preview, Result,
+    report::{Verdict, is_free_condition},
+};
 
 /// One pass over one parent. Clones are the same pass.
 ///
@@ -84,6 +87,7 @@ impl Pass {
 
     /// A pass in someone else's loop. It reads straight from the server, subscribes to nothing,
     /// and leaves the parent's status and finalizers to its host.
+    #[doc(hidden)]
     pub fn detached(cluster: Kubernetes, manager: &str, parent: Object, scope: Scope) -> Self {
         Self::new(cluster, manager, manager, parent, Host::Foreign(scope))
     }
@@ -94,6 +98,7 @@ impl Pass {
     /// # Panics
     ///
     /// Outside a Tokio runtime.
+    #[doc(hidden)]
     pub fn fixed(parent: Object, inputs: Vec<Object>) -> Self {
         let refuse = tower::service_fn(|_: http::Request<kube::client::Body>| async {
             Err::<http::Response<kube::client::Body>, _>(std::io::Error::other(
@@ -140,6 +145,7 @@ impl Pass {
 
     /// The watched children of each declared kind, and who this pass is to those stores. `None`
     /// outside a controller.
+    #[doc(hidden)]
     pub fn children(&self) -> Option<(&[Store], Writer)> {
         self.watched().map(|watched| (watched.children.as_slice(), watched.writer))
     }
@@ -168,9 +174,7 @@ impl Pass {
         reason: &str,
         message: &str,
     ) -> Result<()> {
-        if !names::is_qualified_name(type_)
-            || ["Ready", "Reconciling", "Stalled", "Paused"].contains(&type_)
-        {
+        if !is_free_condition(type_) {
             return Err(Error::permanent(format!(
                 "the condition type {type_:?} is malformed or reserved; choose another"
             )));
@@ -241,6 +245,7 @@ impl Pass {
     }
 
     /// The shortest delay that was asked for.
+    #[doc(hidden)]
     pub fn requeue(&self) -> Option<Duration> {
         self.0.notes.lock().requeue
     }

@@ -52,12 +52,14 @@ impl Pass {
 
     /// Whether the parent only looks deleted, because its label names another tenant now. It
     /// stays, and goes to that tenant once this one's finalizers are removed.
+    #[doc(hidden)]
     pub fn is_leaving(&self) -> bool {
         self.watched().is_some_and(|watched| watched.leaving)
     }
 
     /// Whether the parent was seen to be deleted with `--cascade=orphan`. Kubernetes shows that
     /// only for a moment, so `false` proves nothing.
+    #[doc(hidden)]
     pub fn is_orphaning(&self) -> bool {
         is_orphaning(self.parent()) || self.watched().is_some_and(|watched| watched.saw_orphaning)
     }
@@ -68,6 +70,7 @@ impl Pass {
     /// # Errors
     ///
     /// Also if the server cannot be asked.
+    #[doc(hidden)]
     pub async fn confirm_parent(&self, ask: bool) -> Result<()> {
         let (parent, key) = (self.parent(), self.parent().key());
         let is_alive = if ask {

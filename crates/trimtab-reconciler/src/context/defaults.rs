@@ -67,7 +67,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     /// # Errors
     ///
     /// If any fails. The others of its rank are still made and reported.
-    pub async fn apply(&self, plan: Plan) -> Result<Plan> {
+    pub async fn apply(&self, mut plan: Plan) -> Result<Plan> {
         let (pass, owner) = (self.pass(), &self.run.owner);
         let outlives = self.node().is_some_and(|node| node.policy.lifetime == Lifetime::Kept);
         let children = || plan.changes().iter().filter(|change| change.desired().is_some());
@@ -84,7 +84,12 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
                     .await?;
             }
         }
-        let applied = self.convergence(|_| true).apply(plan).await;
+        if !plan.has_changes() {
+            plan.retain(|change| change.desired().is_some());
+            return Ok(plan);
+        }
+        // Boxed, or every pass would move the large state of writes that few of them make.
+        let applied = Box::pin(self.convergence(|_| true).apply(plan)).await;
         applied.done.changed().for_each(|change| pass.changed(self.step_name(), change));
         applied.result?;
         Ok(applied.done)

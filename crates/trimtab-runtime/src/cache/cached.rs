@@ -1,69 +1,30 @@
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
-use trimtab_core::{Object, ObjectKey, Owner, names};
+use trimtab_core::{Object, ObjectKey};
 
-use super::Name;
-use crate::{Kind, read::with_kind};
-
-/// An object as JSON text, which takes a tenth of the memory of its tree, and what is needed to
-/// find and order it without parsing.
-#[derive(Clone)]
-pub(crate) struct Packed {
-    name: Name,
-    uid: Option<Box<str>>,
-    version: Option<u64>,
-    generation: Option<i64>,
-    outdated: bool,
-    terminating: bool,
-    owner: Option<Arc<str>>,
-    parent: Option<ObjectKey>,
-    json: Box<[u8]>,
-}
-
-impl Packed {
-    pub(crate) fn new(object: Object) -> Self {
-        Self {
-            name: Name::of(object.key()),
-            uid: object.uid().map(Into::into),
-            version: object.resource_version().and_then(|version| version.parse().ok()),
-            generation: object.generation(),
-            outdated: object.generation()
-                != object.value()["status"]["observedGeneration"].as_i64(),
-            terminating: object.is_terminating(),
-            owner: object.label(names::OWNER).or(object.label(names::SET_MEMBER)).map(Into::into),
-            parent: Owner::named_parent(&object),
-            json: serde_json::to_vec(&object).unwrap_or_default().into(),
-        }
-    }
-
-    pub(crate) fn of_kind(self, kind: &Kind) -> Cached {
-        Cached { kind: kind.clone(), packed: Arc::new(self) }
-    }
-}
-
-impl fmt::Debug for Packed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.name.fmt(f)
-    }
-}
+use super::{Name, Packed, text::Compressor};
+use crate::Kind;
 
 /// An object in a cache. Everything but [`object`](Self::object) is cheap.
 #[derive(Clone, Debug)]
 pub struct Cached {
-    kind: Kind,
-    packed: Arc<Packed>,
+    pub(super) kind: Kind,
+    pub(super) packed: Arc<Packed>,
 }
 
 impl Cached {
     pub(crate) fn new(kind: &Kind, object: &Object) -> Self {
-        Packed::new(object.clone()).of_kind(kind)
+        Packed::new(object).of_kind(kind)
+    }
+
+    pub(super) fn compressed(mut self, compressor: &Compressor) -> Self {
+        compressor.compress(&mut Arc::make_mut(&mut self.packed).json);
+        self
     }
 
     /// Unpacks it.
     pub fn object(&self) -> Object {
-        let value =
-            serde_json::from_slice(&self.packed.json).expect("it was JSON when it was packed");
-        with_kind(&self.kind, value).expect("it had an identity when it was packed")
+        self.packed.unpack(&self.kind)
     }
 
     /// Its identity.
@@ -82,6 +43,7 @@ impl Cached {
     }
 
     /// Whether `status.observedGeneration` differs from its generation.
+    #[doc(hidden)]
     pub fn is_outdated(&self) -> bool {
         self.packed.outdated
     }
@@ -92,6 +54,7 @@ impl Cached {
     }
 
     /// The parent that its annotation names.
+    #[doc(hidden)]
     pub fn named_parent(&self) -> Option<&ObjectKey> {
         self.packed.parent.as_ref()
     }
@@ -107,14 +70,18 @@ impl Cached {
     /// Whether this state is known to be no later than `other`. Versions of one resource are
     /// increasing integers, except on some aggregated servers.
     pub(crate) fn is_covered_by(&self, other: &Self) -> bool {
-        matches!((self.packed.version, other.packed.version), (Some(this), Some(other)) if this <= other)
+        matches!((self.version(), other.version()), (Some(this), Some(other)) if this <= other)
     }
 
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
-        match self.packed.version {
-            Some(version) => other.packed.version == Some(version) && self.uid() == other.uid(),
-            None => self.packed.json == other.packed.json,
+        match self.version() {
+            Some(version) => other.version() == Some(version) && self.uid() == other.uid(),
+            None => self.object() == other.object(),
         }
+    }
+
+    fn version(&self) -> Option<u64> {
+        self.packed.resource_version.as_deref()?.parse().ok()
     }
 
     pub(crate) fn is_older_than(&self, other: &Self) -> bool {

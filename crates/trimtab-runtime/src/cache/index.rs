@@ -16,7 +16,7 @@ pub(crate) struct Name(Arc<str>);
 
 impl Name {
     pub(crate) fn of(key: &ObjectKey) -> Self {
-        Self(format!("{}/{}", key.namespace.as_deref().unwrap_or_default(), key.name).into())
+        Self([key.namespace.as_deref().unwrap_or_default(), "/", &key.name].concat().into())
     }
 
     pub(crate) fn namespace(&self) -> Option<&str> {
@@ -41,6 +41,7 @@ pub struct Event {
     /// The object now; `None` if it has gone, or no longer matches the store's selector.
     pub after: Option<Cached>,
     /// Who knows of this already, or is about to learn of it from the answer to their request.
+    #[doc(hidden)]
     pub known_to: Option<Writer>,
     /// Whether it comes from the store's first list, and so is no news about the cluster.
     pub initial: bool,

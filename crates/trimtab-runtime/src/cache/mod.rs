@@ -3,17 +3,19 @@
 mod cached;
 mod index;
 mod inputs;
+mod packed;
 mod part;
 mod store;
 mod sync;
+mod text;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap},
     fmt,
     sync::Arc,
 };
 
-use kube::core::{Selector, SelectorExt};
+use kube::core::Selector;
 use parking_lot::Mutex;
 
 use self::inputs::Inputs;
@@ -23,8 +25,8 @@ pub use self::{
     inputs::{Query, Subscription},
     store::{Listening, Store},
 };
-pub(crate) use self::{cached::Packed, index::Name};
-use crate::{Kind, Kubernetes};
+pub(crate) use self::{index::Name, packed::Packed};
+use crate::{Kind, Kubernetes, selector::selects};
 
 /// The namespaces that a process works in. The default is the whole cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -118,9 +120,4 @@ impl fmt::Debug for Cache {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Cache").field("scope", &self.0.scope).finish_non_exhaustive()
     }
-}
-
-fn selects(selector: &Selector, object: &trimtab_core::Object) -> bool {
-    let labels = || object.labels().map(|(name, value)| (name.to_owned(), value.to_owned()));
-    selector.selects_all() || selector.matches(&labels().collect::<BTreeMap<_, _>>())
 }

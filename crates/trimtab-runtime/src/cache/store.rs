@@ -18,6 +18,7 @@ use super::{
     part::{Part, Routes, Seat},
     selects,
     sync::SyncState,
+    text::Compressor,
 };
 use crate::{
     Kind, Kubernetes, Result, Runtime,
@@ -30,8 +31,8 @@ pub(super) type Listener = dyn Fn(&Event) + Send + Sync;
 ///
 /// # Guarantees
 ///
-/// The answer to a request made through [`record`](Self::record) is visible at once. No older
-/// event or list undoes it or revives a deleted uid, and a new list reports what vanished.
+/// What a [`Convergence`](crate::Convergence) writes is visible at once. No older event or list
+/// undoes it or revives a deleted uid, and a new list reports what vanished.
 #[derive(Clone)]
 pub struct Store {
     shared: Arc<Shared>,
@@ -47,6 +48,7 @@ struct Shared {
     listeners: Mutex<Vec<Weak<Listener>>>,
     routes: Mutex<Routes>,
     suspicion: Notify,
+    compressor: Compressor,
 }
 
 /// Keeps a listener of a [`Store`] in place until it is dropped.
@@ -86,12 +88,12 @@ impl Store {
     ) -> Result<Self> {
         let shared = Shared::new(kind, selector, SyncState::done());
         let namespaced = cluster.discover(kind).await?.is_some_and(|served| served.namespaced);
-        let lists =
-            scope.parts(namespaced).into_iter().map(|part| cluster.list(kind, part, selector));
+        let lists = scope
+            .parts(namespaced)
+            .into_iter()
+            .map(|part| cluster.list_packed(kind, part, selector));
         let lists = futures::future::try_join_all(lists).await?;
-        shared.change(|index| {
-            lists.iter().flatten().for_each(|it| index.observe(Cached::new(kind, it)))
-        });
+        shared.change(|index| lists.into_iter().flatten().for_each(|it| index.observe(it)));
         Ok(Self { shared, part: None, _watch: None })
     }
 
@@ -100,6 +102,7 @@ impl Store {
     ///
     /// Parts with one `division` share their index, and the `sort` of the first.
     #[must_use]
+    #[doc(hidden)]
     pub fn part(
         &self,
         division: &str,
@@ -167,6 +170,7 @@ impl Store {
 
     /// As [`listen`](Self::listen). Where `parents` is a [`part`](Self::part), it is spared the
     /// changes of objects whose parent is in another.
+    #[doc(hidden)]
     pub fn listen_for(
         &self,
         parents: &Self,
@@ -184,6 +188,7 @@ impl Store {
     /// # Errors
     ///
     /// Those of `request`.
+    #[doc(hidden)]
     pub async fn record<T>(
         &self,
         key: &ObjectKey,
@@ -225,8 +230,8 @@ impl Drop for InFlight<'_> {
 impl Shared {
     fn new(kind: &Kind, selector: &Selector, sync: SyncState) -> Arc<Self> {
         let (kind, selector) = (kind.clone(), selector.clone());
-        let (index, listeners, routes, suspicion) = Default::default();
-        Arc::new(Self { kind, selector, index, sync, listeners, routes, suspicion })
+        let (index, listeners, routes, suspicion, compressor) = Default::default();
+        Arc::new(Self { kind, selector, index, sync, listeners, routes, suspicion, compressor })
     }
 
     fn change(&self, change: impl FnOnce(&mut Index)) {
@@ -259,7 +264,7 @@ impl Shared {
         let answer = request.await?;
         flight.answer = match answer.clone().into() {
             Some(stored) if selects(&self.selector, &stored) => {
-                Answer::Stored(Cached::new(&self.kind, &stored))
+                Answer::Stored(Cached::new(&self.kind, &stored).compressed(&self.compressor))
             }
             // It has left the selector but may come back under its uid, so the watch must decide.
             Some(_) => Answer::Unknown,
@@ -271,6 +276,11 @@ impl Shared {
     async fn follow(&self, cluster: &Kubernetes, target: Target) {
         let mut updates = pin!(cluster.follow(target));
         while let Some(update) = updates.next().await {
+            let update = match update {
+                Update::Listed(object) => Update::Listed(object.compressed(&self.compressor)),
+                Update::Changed(object) => Update::Changed(object.compressed(&self.compressor)),
+                other => other,
+            };
             self.change(|index| match &update {
                 Update::Listing => index.begin_list(),
                 Update::Listed(object) | Update::Changed(object) => index.observe(object.clone()),

@@ -105,6 +105,7 @@ impl Convergence {
 
     /// Marks the echoes of its writes as known to `writer`.
     #[must_use]
+    #[doc(hidden)]
     pub fn written_by(self, writer: Writer) -> Self {
         Self { writer: Some(writer), ..self }
     }
@@ -147,11 +148,19 @@ async fn all<T>(work: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
 async fn each<T>(work: Vec<impl Future<Output = Result<T>>>) -> (Vec<T>, Result<()>) {
     use futures::StreamExt;
     let (mut done, mut errors) = (Vec::new(), Vec::new());
-    let mut results = futures::stream::iter(work).buffered(CONCURRENCY);
-    while let Some(result) = results.next().await {
-        match result {
-            Ok(value) => done.push(value),
-            Err(error) => errors.push(error),
+    let mut take = |result| match result {
+        Ok(value) => done.push(value),
+        Err(error) => errors.push(error),
+    };
+    // Most steps have one child, and a set of futures costs more than finding it unchanged.
+    if work.len() <= 1 {
+        for only in work {
+            take(Box::pin(only).await);
+        }
+    } else {
+        let mut results = futures::stream::iter(work).buffered(CONCURRENCY);
+        while let Some(result) = results.next().await {
+            take(result);
         }
     }
     (done, Error::join(errors))

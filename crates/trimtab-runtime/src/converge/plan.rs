@@ -1,4 +1,4 @@
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use trimtab_core::{
     Action, Answer, Change, Claim, Desired, Mode, Object, ObjectKey, Plan, Preparation, classify,
@@ -7,10 +7,20 @@ use trimtab_core::{
 
 use super::{Convergence, Depth, all, definitions::defined_by};
 use crate::{
-    Error, Kind, Result, Served,
+    Error, Kind, Result, Served, Store,
     apply::Expect,
     takeover::{self, CLIENT_SIDE, MANIFEST_MANAGERS},
 };
+
+/// How the kinds of some objects are served.
+struct Kinds(Vec<Served>);
+
+impl Kinds {
+    fn of(&self, object: &Object) -> &Served {
+        let served = self.0.iter().find(|served| served.kind.describes(object));
+        served.expect("it is one of the objects whose kinds were gathered")
+    }
+}
 
 impl Convergence {
     /// Gives each object its final identity: a namespace if its kind has them, and none otherwise.
@@ -22,7 +32,7 @@ impl Convergence {
         let kinds = self.kinds(&objects).await?;
         for object in &mut objects {
             let given = object.key().namespace.clone().or_else(|| self.policy.namespace.clone());
-            match (kinds[&Kind::from(&*object)].namespaced, given) {
+            match (kinds.of(object).namespaced, given) {
                 (false, _) => object.set_namespace(None),
                 (true, Some(namespace)) if !trimtab_core::names::is_domain(&namespace) => {
                     return Err(Error::Usage(format!(
@@ -42,14 +52,17 @@ impl Convergence {
         Ok(objects)
     }
 
-    async fn kinds(&self, objects: &[Object]) -> Result<HashMap<Kind, Served>> {
-        let mut kinds: HashMap<_, _> =
-            objects.iter().flat_map(defined_by).map(|it| (it.kind.clone(), it)).collect();
-        let others: HashSet<_> =
-            objects.iter().map(Kind::from).filter(|kind| !kinds.contains_key(kind)).collect();
-        let served = all(others.iter().map(|kind| self.cluster.require(kind)).collect()).await?;
-        kinds.extend(served.into_iter().map(|served| (served.kind.clone(), served)));
-        Ok(kinds)
+    async fn kinds(&self, objects: &[Object]) -> Result<Kinds> {
+        let mut kinds: Vec<_> = objects.iter().flat_map(defined_by).collect();
+        let mut others = Vec::<Kind>::new();
+        for object in objects {
+            if !kinds.iter().map(|it| &it.kind).chain(&others).any(|kind| kind.describes(object)) {
+                let listed = self.live.iter().map(Store::kind).find(|it| it.describes(object));
+                others.push(listed.cloned().unwrap_or_else(|| object.into()));
+            }
+        }
+        kinds.extend(all(others.iter().map(|kind| self.cluster.require(kind)).collect()).await?);
+        Ok(Kinds(kinds))
     }
 
     /// Finds out what it takes for the [located](Self::locate) objects to exist as given. It
@@ -69,7 +82,7 @@ impl Convergence {
     /// As [`plan`](Self::plan).
     pub async fn plan_against(&self, objects: Vec<Object>, given: &[Object]) -> Result<Plan> {
         let kinds = self.kinds(&objects).await?;
-        let served = |object: &Object| &kinds[&Kind::from(object)];
+        let served = |object: &Object| kinds.of(object);
         let found =
             all(objects.iter().map(|object| self.find(served(object), object, given)).collect())
                 .await?;

@@ -13,7 +13,7 @@ pub(crate) fn set(yard: &Yard, name: &str) -> Set {
 }
 
 pub(crate) async fn apply(set: &Set, objects: &[&Object]) -> Result<Plan> {
-    let applied = set.apply(&objects.iter().copied().cloned().collect()).await;
+    let applied = set.apply(Manifests::from_iter(objects.iter().copied().cloned())).await;
     Ok(applied.result.map(|()| applied.done)?)
 }
 

@@ -1,0 +1,165 @@
+//! The form in which caches hold an object.
+
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Deserializer, de::Error as _};
+use serde_json::{Map, Value, value::RawValue};
+use trimtab_core::{Object, ObjectKey, Owner, names};
+
+use super::{Cached, Name, text::Text};
+use crate::{Kind, read::with_kind};
+
+/// An object as JSON text, which takes a tenth of the memory of its tree, and what is needed to
+/// find and order it without parsing.
+#[derive(Clone)]
+pub(crate) struct Packed {
+    pub(super) name: Name,
+    pub(super) uid: Option<Box<str>>,
+    pub(crate) resource_version: Option<Box<str>>,
+    pub(super) generation: Option<i64>,
+    pub(super) outdated: bool,
+    pub(super) terminating: bool,
+    pub(super) owner: Option<Arc<str>>,
+    pub(super) parent: Option<ObjectKey>,
+    pub(super) json: Text,
+}
+
+impl Packed {
+    pub(super) fn new(object: &Object) -> Self {
+        let observed = object.value()["status"]["observedGeneration"].as_i64();
+        Self::with(object, observed, serde_json::to_string(object).unwrap_or_default().into())
+    }
+
+    fn with(head: &Object, observed: Option<i64>, json: Box<str>) -> Self {
+        Self {
+            name: Name::of(head.key()),
+            uid: head.uid().map(Into::into),
+            resource_version: head.resource_version().map(Into::into),
+            generation: head.generation(),
+            outdated: head.generation() != observed,
+            terminating: head.is_terminating(),
+            owner: head.label(names::OWNER).or(head.label(names::SET_MEMBER)).map(Into::into),
+            parent: Owner::named_parent(head),
+            json: Text::Plain(json),
+        }
+    }
+
+    pub(crate) fn of_kind(self, kind: &Kind) -> Cached {
+        Cached { kind: kind.clone(), packed: Arc::new(self) }
+    }
+
+    /// An object that is nested deeper than JSON is read keeps only its head. That has no proof of
+    /// ownership and fits no parent's type, so it fails alone and is not touched.
+    pub(super) fn unpack(&self, kind: &Kind) -> Object {
+        let json = self.json.get();
+        let whole = serde_json::from_str(&json).ok().and_then(|it| with_kind(kind, it).ok());
+        let head = || with_kind(kind, Head::read(&json).ok()?.into_value()).ok();
+        whole.or_else(head).expect("it had an identity when it was packed")
+    }
+}
+
+/// Keeps the server's text, so that no list or event ever exists as a tree, and no Rust type can
+/// fail to decode it and so stop a watch.
+impl<'de> Deserialize<'de> for Packed {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json: Box<str> = Box::<RawValue>::deserialize(deserializer)?.into();
+        let head = Head::read(&json).map_err(D::Error::custom)?;
+        let observed = head.observed_generation();
+        let head = Object::new(head.into_value()).map_err(D::Error::custom)?;
+        Ok(Self::with(&head, observed, json))
+    }
+}
+
+impl fmt::Debug for Packed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name.fmt(f)
+    }
+}
+
+#[derive(Deserialize)]
+struct Head<'a> {
+    metadata: Metadata,
+    /// A custom resource's can be of any type.
+    #[serde(borrow)]
+    status: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: Value,
+    namespace: Value,
+    uid: Value,
+    resource_version: Value,
+    generation: Value,
+    deletion_timestamp: Value,
+    labels: Value,
+    annotations: Value,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    observed_generation: Option<i64>,
+}
+
+impl<'a> Head<'a> {
+    fn read(json: &'a str) -> serde_json::Result<Self> {
+        serde_json::from_str(json)
+    }
+
+    fn observed_generation(&self) -> Option<i64> {
+        serde_json::from_str::<Status>(self.status?.get()).ok()?.observed_generation
+    }
+
+    /// As an object of no particular kind.
+    fn into_value(self) -> Value {
+        let metadata = self.metadata;
+        let metadata = [
+            ("name", metadata.name),
+            ("namespace", metadata.namespace),
+            ("uid", metadata.uid),
+            ("resourceVersion", metadata.resource_version),
+            ("generation", metadata.generation),
+            ("deletionTimestamp", metadata.deletion_timestamp),
+            ("labels", metadata.labels),
+            ("annotations", metadata.annotations),
+        ];
+        let metadata = metadata.into_iter().filter(|(_, value)| !value.is_null()).collect();
+        let root = [("apiVersion", "v1".into()), ("kind", "Object".into()), ("metadata", metadata)];
+        Map::from_iter(root.map(|(field, value)| (field.to_owned(), value))).into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn unpacked(body: &str) -> (bool, Value) {
+        let json = format!(r#"{{"metadata": {{"name": "x", "generation": 2}}, {body}}}"#);
+        let packed: Packed = serde_json::from_str(&json).unwrap();
+        (packed.outdated, packed.unpack(&Kind::new("a.b/v1", "Kiln")).into_value())
+    }
+
+    #[test]
+    fn a_status_of_any_type_is_packed() {
+        for (status, outdated) in [
+            (r#"{"observedGeneration": 2}"#, false),
+            (r#"{"observedGeneration": 1}"#, true),
+            (r#"{"observedGeneration": "2"}"#, true),
+            (r#""fine""#, true),
+            ("null", true),
+        ] {
+            let (is_outdated, object) = unpacked(&format!(r#""status": {status}"#));
+            assert_eq!(is_outdated, outdated, "{status}");
+            assert_eq!(object["status"], serde_json::from_str::<Value>(status).unwrap());
+        }
+    }
+
+    #[test]
+    fn an_object_that_is_nested_too_deeply_keeps_its_head() {
+        let (_, object) = unpacked(&format!(r#""spec": {}{}"#, "[".repeat(500), "]".repeat(500)));
+        assert_eq!((&object["kind"], &object["metadata"]["name"]), (&"Kiln".into(), &"x".into()));
+        assert!(object["spec"].is_null());
+    }
+}

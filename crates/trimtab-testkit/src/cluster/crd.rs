@@ -28,6 +28,15 @@ impl Cluster {
     /// # Errors
     ///
     /// If the API server refuses the CRD, or does not accept its names.
+    ///
+    /// ```no_run
+    /// # use kube::CustomResourceExt;
+    /// # async fn test<Widget: CustomResourceExt>(cluster: trimtab_testkit::Cluster) -> trimtab_testkit::Result<()> {
+    /// cluster.install_crd(Widget::crd()).await?;
+    /// cluster.refresh_garbage_collector().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn install_crd(&self, crd: CustomResourceDefinition) -> Result<()> {
         let client = self.system_client();
         let crds = Api::<CustomResourceDefinition>::all(client.clone());
@@ -52,8 +61,8 @@ impl Cluster {
     /// Makes the garbage collector follow owner references to and from every installed CRD.
     ///
     /// By itself it notices a new CRD within 30 seconds. This restarts kube-controller-manager
-    /// instead, unless no CRD has changed since the last call. Other tests on the cluster see no
-    /// more than a pause of the built-in controllers.
+    /// instead, if a CRD has changed or the API server was restarted since the last call. Other
+    /// tests on the cluster see no more than a pause of the built-in controllers.
     ///
     /// # Errors
     ///

@@ -20,6 +20,8 @@ const QUICK: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub(super) struct Pace {
     pub(super) failures: u32,
+    /// The parent's generation during those failures.
+    generation: Option<i64>,
     repairs: u32,
     /// The parent, if this pass had to take its `Ready` condition from another writer.
     pub(super) contested: Option<ObjectKey>,
@@ -29,6 +31,13 @@ pub(super) struct Pace {
 }
 
 impl Pace {
+    /// A new spec does not inherit the backoff of the one that it may have corrected.
+    pub(super) fn see(&mut self, generation: Option<i64>) {
+        if std::mem::replace(&mut self.generation, generation) != generation {
+            self.failures = 0;
+        }
+    }
+
     pub(super) fn next<'a>(
         &mut self,
         error: Option<&Error>,
@@ -135,5 +144,17 @@ mod tests {
         assert!((1..10).map(|_| hold(0)).last().unwrap() > Duration::from_secs(2));
         tokio::time::advance(HOUR).await;
         assert!(hold(0).is_zero());
+    }
+
+    #[test]
+    fn an_edit_starts_the_backoff_over() {
+        let mut pace = Pace::default();
+        let mut fail = |generation| {
+            pace.see(Some(generation));
+            let next = pace.next(Some(&Error::retry("no")), [].iter(), None, HOUR);
+            next.timer.unwrap().0
+        };
+        assert!((0..10).map(|_| fail(1)).max() > Some(Duration::from_secs(30)));
+        assert!(fail(2) < Duration::from_secs(1));
     }
 }

@@ -28,6 +28,7 @@ impl<R: Reconcile> Worker<R> {
         let mut notes = std::mem::take(&mut *pass.0.notes.lock());
         let failures = self.record(key, uid, |record| {
             std::mem::swap(&mut record.subscriptions, &mut notes.subscriptions);
+            record.pace.see(pass.parent().generation());
             record.pace.failures
         });
         let is_routine = |error: &Error| error.is_stale() && failures < STALE_PASSES;

@@ -132,7 +132,9 @@ impl Error {
     fn from_runtime(error: &RuntimeError) -> Self {
         let sort = |error: &RuntimeError| {
             let (class, reason) = match error {
-                RuntimeError::Lingering(_) => (Class::Wait, "Waiting"),
+                RuntimeError::Lingering(_) | RuntimeError::Uncollected(_) => {
+                    (Class::Wait, "Waiting")
+                }
                 RuntimeError::Stale(_) => (Class::Stale, "Changed"),
                 RuntimeError::Immutable { .. } => (Class::Permanent, "Immutable"),
                 _ if error.is_permanent() => (Class::Permanent, "Invalid"),

@@ -96,6 +96,13 @@ pub enum Error {
     #[error("an earlier {0} is still being deleted")]
     Lingering(ObjectKey),
 
+    /// The object is the child of a deleted parent of the same name. Kubernetes' garbage collector
+    /// can miss a parent that is created again while its own watch is down.
+    #[error(
+        "{0} belongs to an earlier parent of this name, and waits for the garbage collector; delete it if it stays"
+    )]
+    Uncollected(ObjectKey),
+
     /// Nothing can be created in the object's namespace any more.
     #[error("cannot create {0}: its namespace is being deleted")]
     NamespaceTerminating(ObjectKey),

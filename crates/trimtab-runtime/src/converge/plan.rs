@@ -164,7 +164,7 @@ impl Convergence {
             Claim::Ours => Ok(false),
             // Nothing is written to it; its successor is made once it has gone.
             _ if live.is_terminating() => Ok(false),
-            Claim::Predecessor => Err(Error::Lingering(key())),
+            Claim::Predecessor => Err(Error::Uncollected(key())),
             Claim::Manager(manager) if former.contains(&manager.as_str()) => Ok(true),
             Claim::Manager(manager) => Err(Error::Foreign {
                 key: key().into(),

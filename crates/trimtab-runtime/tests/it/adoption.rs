@@ -1,6 +1,6 @@
 use anyhow::Result;
 use serde_json::json;
-use trimtab_core::names;
+use trimtab_core::{Owner, names};
 use trimtab_runtime::{Depth, Error, Policy};
 
 use crate::fixtures::*;
@@ -67,7 +67,7 @@ async fn another_owners_object_is_a_conflict_even_where_adoption_is_allowed() ->
     let (yard, knobs) = (Yard::new().await?, [config_map("knobs", json!({}))]);
     yard.apply(&knobs).await?;
     let before = yard.live(&knobs[0]).await?;
-    let rival = Yard { owner: trimtab_core::Owner::set("us", "rival"), ..yard };
+    let rival = Yard { owner: Owner::set("us", "rival"), ..yard };
     let error = failure(rival.apply_with(&policy(|it| it.adopt = true), &knobs).await);
     assert!(matches!(error, Error::Foreign { .. }), "{error}");
     assert_eq!(rival.live(&before).await?, before);
@@ -92,5 +92,21 @@ async fn the_last_applied_cleanup_covers_only_what_is_still_desired() -> Result<
     assert_eq!(convergence.clean_up_last_applied(&plan).await, 1);
     assert_eq!(yard.live(&objects[0]).await?.annotation(names::LAST_APPLIED), None);
     assert_eq!(yard.live(&objects[1]).await?.annotation(names::LAST_APPLIED), Some("{}"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_predecessors_child_is_left_to_the_garbage_collector_with_a_remedy() -> Result<()> {
+    let (yard, knobs) = (Yard::new().await?, [config_map("knobs", json!({}))]);
+    let parent = yard.they_apply(&config_map("parent", json!({}))).await?;
+    let earlier = Yard { owner: Owner::parent("us", &parent), ..yard };
+    earlier.apply(&knobs).await?;
+    let before = earlier.live(&knobs[0]).await?;
+
+    let namesake = with(&parent, "/metadata/uid", "later");
+    let later = Yard { owner: Owner::parent("us", &namesake), ..earlier };
+    let error = failure(later.apply_with(&policy(|it| it.adopt = true), &knobs).await);
+    assert!(matches!(error, Error::Uncollected(_)), "{error}");
+    assert_eq!(later.live(&before).await?, before);
     Ok(())
 }

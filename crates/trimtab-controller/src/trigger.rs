@@ -14,6 +14,15 @@ pub(crate) type Receiver = dyn Fn(Target<'_>) + Send + Sync;
 ///
 /// Calls never block and are coalesced. One for a parent that does not exist does nothing, and so
 /// does one before the controller runs, since that starts with a pass for every parent.
+///
+/// ```
+/// # use trimtab_controller::{Controller, Reconcile, Trigger};
+/// # fn wire(kilns: impl Reconcile) {
+/// let trigger = Trigger::default();
+/// let controller = Controller::new(kilns).triggered_by(trigger.clone());
+/// trigger.queue(Some("yard"), "small");
+/// # }
+/// ```
 #[derive(Clone, Default)]
 pub struct Trigger(Arc<Mutex<Vec<Weak<Receiver>>>>);
 

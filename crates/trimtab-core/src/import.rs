@@ -45,6 +45,17 @@ const JOB_LABELS: &[&str] = &[
 /// Where client-side `kubectl apply` has left its annotation, that chooses the fields, and those
 /// that were edited since get their live values. Otherwise it is all of `live`, without status,
 /// bookkeeping and what the server allocated.
+///
+/// ```
+/// # use serde_json::json;
+/// # use trimtab_core::{Object, import};
+/// let live = Object::new(json!({
+///     "apiVersion": "v1", "kind": "Service", "metadata": {"name": "web", "uid": "7"},
+///     "spec": {"clusterIP": "10.0.0.7", "ports": [{"port": 80}]},
+/// }))?;
+/// assert_eq!(import(&live).value()["spec"], json!({"ports": [{"port": 80}]}));
+/// # Ok::<(), trimtab_core::Error>(())
+/// ```
 pub fn import(live: &Object) -> Object {
     let mut manifest = live.clone().without_bookkeeping();
     as_map(manifest.value_mut()).remove("status");

@@ -20,6 +20,16 @@ pub(crate) const BOOKKEEPING: &[&str] = &[
 /// A Kubernetes object of any kind, known to have an identity. Cloning it is cheap.
 ///
 /// `Debug` shows the identity alone, so that a Secret cannot reach a log through it.
+///
+/// ```
+/// # use serde_json::json;
+/// # use trimtab_core::Object;
+/// let knobs = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "knobs"}});
+/// let mut knobs = Object::new(knobs)?;
+/// knobs.set_namespace(Some("shop"));
+/// assert_eq!(knobs.key().to_string(), "ConfigMap shop/knobs");
+/// # Ok::<(), trimtab_core::Error>(())
+/// ```
 #[derive(Clone, PartialEq)]
 pub struct Object(Arc<Inner>);
 

@@ -47,6 +47,17 @@ pub struct Facts {
 use Readiness::{Failed, Progressing, Ready};
 
 /// Judges a live object.
+///
+/// ```
+/// # use serde_json::json;
+/// # use trimtab_core::{Facts, Object, Readiness, readiness};
+/// let job = Object::new(json!({
+///     "apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate"},
+///     "status": {"conditions": [{"type": "Complete", "status": "True"}]},
+/// }))?;
+/// assert_eq!(readiness(&job, Facts::default()), Readiness::Ready);
+/// # Ok::<(), trimtab_core::Error>(())
+/// ```
 pub fn readiness(live: &Object, facts: Facts) -> Readiness {
     if live.is_terminating() {
         return Readiness::Terminating;

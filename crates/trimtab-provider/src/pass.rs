@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use async_trait::async_trait;
 use kube::core::PartialObjectMeta;
 use tokio::{sync::Mutex, time::Instant};
 use trimtab_controller::{Error, Pass, Reconcile, Result, Tenancy, backoff};
@@ -43,18 +42,12 @@ impl Drop for State {
     }
 }
 
-#[async_trait]
 impl<S: Starter> Reconcile for Tenants<S> {
     // One that cannot be decoded must still be stopped and released.
     type Parent = PartialObjectMeta<S::Config>;
     type State = Mutex<State>;
 
-    async fn reconcile(
-        self: Arc<Self>,
-        _: Self::Parent,
-        state: Arc<Self::State>,
-        pass: Pass,
-    ) -> Result<()> {
+    async fn reconcile(&self, _: Self::Parent, state: &Self::State, pass: Pass) -> Result<()> {
         let (running, state) = (&self.0, &mut *state.lock().await);
         if pass.parent().is_terminating() && !running.holds(pass.parent()) {
             state.attempt.iter().for_each(|attempt| attempt.retire());

@@ -23,6 +23,15 @@ const RECHECK: Duration = Duration::from_secs(15);
 ///
 /// They read live objects straight from the server and subscribe to nothing. The host keeps its
 /// watches (`owns` works, as children have owner references), its status and its finalizers.
+///
+/// ```
+/// # use std::sync::Arc;
+/// # use kube::runtime::controller::Action;
+/// # use trimtab_reconciler::{Embedded, EmbeddedError, Parent};
+/// async fn reconcile<P: Parent>(app: Arc<P>, steps: Arc<Embedded<P>>) -> Result<Action, EmbeddedError> {
+///     steps.reconcile(&app).await
+/// }
+/// ```
 pub struct Embedded<P, D = ()> {
     graph: Arc<Graph<P, D>>,
     cluster: Kubernetes,

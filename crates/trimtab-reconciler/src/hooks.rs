@@ -6,6 +6,18 @@ use crate::{Context, Parent, step::Unset};
 
 /// Hooks for the parent as a whole. Write each as an `async fn`; none is required. Any of them can
 /// [wait](Error::wait) or fail.
+///
+/// ```
+/// # use trimtab_controller::Result;
+/// # use trimtab_reconciler::{Context, Hooks, Parent};
+/// struct Announce;
+///
+/// impl<P: Parent> Hooks<P> for Announce {
+///     async fn on_success(&self, cx: &Context<P>) -> Result<()> {
+///         cx.set_condition("Serving", true, "AllStepsReady", "")
+///     }
+/// }
+/// ```
 #[expect(unused_variables, reason = "the names document the hooks")]
 pub trait Hooks<P: Parent, D: Send + 'static = ()>: Send + Sync + 'static {
     /// Runs first, also in `plan`.

@@ -1,6 +1,5 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use async_trait::async_trait;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde_json::Value;
 use trimtab_controller::{Component, Controller, Needs, Pass, Reconcile, Result, Trigger, Typed};
@@ -163,23 +162,25 @@ impl<P, D> fmt::Debug for Reconciler<P, D> {
 
 impl<P: Parent, D: Default + Send + 'static> From<Reconciler<P, D>> for Component {
     fn from(reconciler: Reconciler<P, D>) -> Self {
-        let controller = Controller::new(reconciler.graph).triggered_by(reconciler.trigger);
+        let controller =
+            Controller::new(Steps(reconciler.graph.into())).triggered_by(reconciler.trigger);
         reconciler.timeout.into_iter().fold(controller, Controller::timeout).into()
     }
 }
 
-#[async_trait]
-impl<P: Parent, D: Default + Send + 'static> Reconcile for Graph<P, D> {
-    type Parent = P;
-    type State = State;
+struct Steps<P, D>(Arc<Graph<P, D>>);
 
-    async fn reconcile(self: Arc<Self>, parent: P, state: Arc<State>, pass: Pass) -> Result<()> {
-        run::pass(self, parent, state, pass).await
+impl<P: Parent, D: Default + Send + 'static> Reconcile for Steps<P, D> {
+    type Parent = P;
+    type State = Arc<State>;
+
+    async fn reconcile(&self, parent: P, state: &Arc<State>, pass: Pass) -> Result<()> {
+        run::pass(self.0.clone(), parent, state.clone(), pass).await
     }
 
     fn needs(&self) -> Result<Needs> {
-        self.check()?;
-        let mut needs = self.needs.clone();
+        self.0.check()?;
+        let mut needs = self.0.needs.clone();
         needs.crds.push(P::crd());
         Ok(needs)
     }
@@ -189,6 +190,6 @@ impl<P: Parent, D: Default + Send + 'static> Reconcile for Graph<P, D> {
     }
 
     fn field_manager(&self) -> Option<&str> {
-        self.manager.as_deref()
+        self.0.manager.as_deref()
     }
 }

@@ -16,6 +16,14 @@ use crate::{
 ///
 /// The name labels the step's children, and gives its condition the type `NameReady`. Renaming a
 /// step relabels them and does nothing else.
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::Secret;
+/// # use trimtab_reconciler::{Parent, Reconciler, step};
+/// # fn wire<P: Parent>(app: &mut Reconciler<P>, password: fn(&P) -> Secret) {
+/// app.add(step("login", password).create_once().keep());
+/// # }
+/// ```
 pub fn step<P, D, S, Shape>(
     name: &str,
     builder: S,

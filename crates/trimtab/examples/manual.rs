@@ -92,18 +92,15 @@ mod controller {
     use super::Shop;
 
     // ANCHOR: controller
-    use std::sync::Arc;
-
     use trimtab_controller::{Controller, Operator, Pass, Reconcile, Result};
 
     struct Audit;
 
-    #[async_trait::async_trait]
     impl Reconcile for Audit {
         type Parent = Shop;
         type State = ();
 
-        async fn reconcile(self: Arc<Self>, shop: Shop, _: Arc<()>, pass: Pass) -> Result<()> {
+        async fn reconcile(&self, shop: Shop, _: &(), pass: Pass) -> Result<()> {
             let is_own = shop.spec.login != "admin";
             pass.set_condition("OwnLogin", is_own, "Checked", "")
         }

@@ -18,7 +18,28 @@ use self::worker::Worker;
 use crate::{Env, Error, Needs, Pass, Preview, Result, Run, Trigger, Typed};
 
 /// Makes the world match one parent.
-#[async_trait]
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::Namespace;
+/// # use trimtab_controller::{Controller, Operator, Pass, Reconcile, Result};
+/// struct Greeter;
+///
+/// impl Reconcile for Greeter {
+///     type Parent = Namespace;
+///     type State = ();
+///
+///     async fn reconcile(&self, namespace: Namespace, _: &(), _: Pass) -> Result<()> {
+///         println!("hello, {:?}", namespace.metadata.name);
+///         Ok(())
+///     }
+///
+///     fn blank_status(&self) -> Option<serde_json::Value> {
+///         None
+///     }
+/// }
+///
+/// let operator = Operator::new("greeter").with(Controller::new(Greeter));
+/// ```
 pub trait Reconcile: Send + Sync + 'static {
     /// The kind that it reconciles.
     type Parent: Typed;
@@ -30,12 +51,12 @@ pub trait Reconcile: Send + Sync + 'static {
     /// One pass. It is called for terminating parents too, but not for paused ones, and never
     /// twice at once for one parent. It runs on a thread of its own, so that a panic, a hang or
     /// blocking code costs this parent alone.
-    async fn reconcile(
-        self: Arc<Self>,
+    fn reconcile(
+        &self,
         parent: Self::Parent,
-        state: Arc<Self::State>,
+        state: &Self::State,
         pass: Pass,
-    ) -> Result<()>;
+    ) -> impl Future<Output = Result<()>> + Send;
 
     /// The kinds that it makes and reads.
     ///

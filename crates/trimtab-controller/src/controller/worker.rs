@@ -203,7 +203,7 @@ impl<R: Reconcile> Worker<R> {
         let (reconcile, pass) = (self.reconcile.clone(), pass.clone());
         isolate::run(
             self.env.tasks.track_future(async move {
-                reconcile.reconcile(decode(pass.parent())?, state, pass).await
+                Box::pin(reconcile.reconcile(decode(pass.parent())?, &state, pass)).await
             }),
             self.timeout,
         )

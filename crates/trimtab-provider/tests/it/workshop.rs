@@ -112,7 +112,6 @@ impl Starter for Workshop {
 /// It knows nothing of tenants.
 pub(crate) struct Kilns(Workshop, String);
 
-#[async_trait::async_trait]
 impl Reconcile for Kilns {
     type Parent = Kiln;
     type State = ();
@@ -123,8 +122,8 @@ impl Reconcile for Kilns {
         Ok(Needs::default())
     }
 
-    async fn reconcile(self: Arc<Self>, kiln: Kiln, _: Arc<()>, pass: Pass) -> Result<()> {
-        let (Self(workshop, tenant), name) = (&*self, kiln.name_any());
+    async fn reconcile(&self, kiln: Kiln, _: &(), pass: Pass) -> Result<()> {
+        let (Self(workshop, tenant), name) = (self, kiln.name_any());
         if kiln.metadata.deletion_timestamp.is_none() {
             pass.add_finalizer(FUEL).await?;
             workshop.note(format!("{tenant} fires {name}")).await

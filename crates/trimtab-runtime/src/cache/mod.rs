@@ -56,6 +56,16 @@ impl Scope {
 
 /// Hands out watches, starting each one once. They stop when the cache and all that it handed
 /// out are dropped.
+///
+/// ```no_run
+/// # use trimtab_runtime::{Cache, Kind, Kubernetes, Scope, parse_selector};
+/// # async fn run() -> trimtab_runtime::Result<()> {
+/// let cache = Cache::new(Kubernetes::infer().await?, Scope::namespaces(["shop"]));
+/// let pods = cache.store(&Kind::new("v1", "Pod"), &parse_selector("tier=web")?);
+/// pods.synced().await?;
+/// println!("{} Pods", pods.all().len());
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Cache(Arc<Inner>);
 

@@ -6,8 +6,9 @@ mod plan;
 mod policy;
 mod prune;
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
+use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use trimtab_core::{Change, Memory, Object, ObjectKey, Owner};
 
@@ -146,7 +147,6 @@ async fn all<T>(work: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
 
 /// As [`all`], but also returns what succeeded.
 async fn each<T>(work: Vec<impl Future<Output = Result<T>>>) -> (Vec<T>, Result<()>) {
-    use futures::StreamExt;
     let (mut done, mut errors) = (Vec::new(), Vec::new());
     let mut take = |result| match result {
         Ok(value) => done.push(value),
@@ -158,10 +158,10 @@ async fn each<T>(work: Vec<impl Future<Output = Result<T>>>) -> (Vec<T>, Result<
             take(Box::pin(only).await);
         }
     } else {
-        let mut results = futures::stream::iter(work).buffered(CONCURRENCY);
-        while let Some(result) = results.next().await {
-            take(result);
-        }
+        // Unordered, so that a slow object holds up only its own place.
+        let numbered = work.into_iter().enumerate().map(|(at, it)| it.map(move |it| (at, it)));
+        let running = futures::stream::iter(Vec::from_iter(numbered)).buffer_unordered(CONCURRENCY);
+        running.collect::<BTreeMap<_, _>>().await.into_values().for_each(take);
     }
     (done, Error::join(errors))
 }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use kube::core::PartialObjectMeta;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -21,18 +20,12 @@ pub(super) struct Syncs<S, R>(pub(super) Arc<Running<S, R>>);
 /// The fingerprint of the last sync that needs no retry.
 type Settled = Mutex<Option<u64>>;
 
-#[async_trait]
 impl<S: Driven, R: Source<S>> Reconcile for Syncs<S, R> {
     // An object that cannot be decoded must still be released.
     type Parent = PartialObjectMeta<R::Resource>;
     type State = Settled;
 
-    async fn reconcile(
-        self: Arc<Self>,
-        _: Self::Parent,
-        last: Arc<Settled>,
-        pass: Pass,
-    ) -> Result<()> {
+    async fn reconcile(&self, _: Self::Parent, last: &Settled, pass: Pass) -> Result<()> {
         let (running, cx) = (&self.0, Context::new(&pass, &self.0.identity.mark));
         if !pass.parent().is_terminating() {
             let object = pass.parent().parse()?;

@@ -66,7 +66,7 @@ impl Converge {
         let manifests = self.files.read()?;
         let set = self.set(access).await?;
         let showing = progress::start("planning");
-        let applied = set.apply(&manifests).await;
+        let applied = set.apply(manifests).await;
         drop(showing);
         self.common.conclude(&set, &applied)?;
         self.hint_at_pruning(&applied.done);
@@ -77,7 +77,7 @@ impl Converge {
         let manifests = self.files.read()?;
         let set = self.set(access).await?;
         let showing = progress::start("planning");
-        let plan = set.plan(&manifests).await?;
+        let plan = set.plan(manifests).await?;
         drop(showing);
         if let Some(format) = self.common.output {
             format.print(&changes::to_json(&plan))?;

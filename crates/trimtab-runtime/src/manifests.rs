@@ -1,19 +1,27 @@
 //! Reads manifests from files, folders and standard input.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     fs::{self, File},
     io::{self, Read},
     path::{Path, PathBuf},
+    sync::{
+        OnceLock,
+        atomic::{AtomicUsize, Ordering},
+    },
+    thread,
 };
 
 use trimtab_core::{
     Object,
-    manifest::{self, Location},
+    manifest::{self, Document, Location},
     printable, yaml,
 };
 
 use crate::{Error, Result};
+
+/// Less input than this is parsed before another thread would have paid off.
+const BYTES_PER_THREAD: usize = 256 << 10;
 
 /// The objects that a [`Set`](crate::Set) should hold, and where they were written. Objects that
 /// come from code are collected into one.
@@ -41,19 +49,28 @@ impl Manifests {
     /// # Ok::<(), trimtab_runtime::Error>(())
     /// ```
     pub fn read(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
-        let mut reader = Reader::default();
+        let (mut reader, mut given) = (Reader::default(), Vec::new());
         for path in paths {
-            if reader.path(path.as_ref())? == Found::Nothing {
-                reader.manifests.empty.push(name(path.as_ref()));
-            }
+            given.push((name(path.as_ref()), reader.path(path.as_ref())?));
         }
-        reader.manifests.check(&reader.manifests.objects)?;
-        Ok(reader.manifests)
+        let parsed = parse(&reader.inputs)?;
+        given.retain(|(_, found)| found.iter().all(|&input| parsed[input].is_empty()));
+        let empty = given.into_iter().map(|(name, _)| name).collect();
+        let (objects, locations) =
+            parsed.into_iter().flatten().map(|it| (it.object, it.location)).unzip();
+        let manifests = Self { objects, locations, empty };
+        manifests.check(&manifests.objects)?;
+        Ok(manifests)
     }
 
     /// The objects as they were written, in the order of reading.
     pub fn objects(&self) -> &[Object] {
         &self.objects
+    }
+
+    /// Hands the objects over, and keeps what [`check`](Self::check) needs.
+    pub(crate) fn take_objects(&mut self) -> Vec<Object> {
+        std::mem::take(&mut self.objects)
     }
 
     /// Checks the objects, which may have been given their namespaces since.
@@ -85,18 +102,22 @@ impl FromIterator<Object> for Manifests {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Found {
-    Nothing,
-    Objects,
+/// A set marks each object, and so has to copy those that it is only lent.
+impl From<&Manifests> for Manifests {
+    fn from(manifests: &Manifests) -> Self {
+        manifests.clone()
+    }
 }
+
+/// The inputs that a path leads to, by their places in [`Reader::inputs`].
+type Found = BTreeSet<usize>;
 
 #[derive(Default)]
 struct Reader {
-    manifests: Manifests,
+    /// The name and the content of each file.
+    inputs: Vec<(String, Vec<u8>)>,
     /// Also ends a loop of symbolic links.
-    visited: HashSet<PathBuf>,
-    fruitful: HashSet<PathBuf>,
+    visited: HashMap<PathBuf, Found>,
 }
 
 impl Reader {
@@ -104,9 +125,10 @@ impl Reader {
         let is_stdin = path == Path::new("-");
         // A pipe such as /dev/fd/63 has no canonical path.
         let real = path.canonicalize().ok().filter(|_| !is_stdin).unwrap_or_else(|| path.into());
-        if !self.visited.insert(real.clone()) {
-            return Ok(if self.fruitful.contains(&real) { Found::Objects } else { Found::Nothing });
+        if let Some(found) = self.visited.get(&real) {
+            return Ok(found.clone());
         }
+        self.visited.insert(real.clone(), Found::new());
         let found = if is_stdin {
             self.stream(path, io::stdin().lock())?
         } else if path.is_dir() {
@@ -114,7 +136,7 @@ impl Reader {
         } else {
             self.stream(path, File::open(path).map_err(|error| unreadable(path, &error))?)?
         };
-        self.fruitful.extend((found == Found::Objects).then_some(real));
+        self.visited.insert(real, found.clone());
         Ok(found)
     }
 
@@ -123,7 +145,7 @@ impl Reader {
             fs::read_dir(folder).and_then(|entries| entries.map(|it| Ok(it?.path())).collect());
         let mut entries: Vec<PathBuf> = entries.map_err(|error| unreadable(folder, &error))?;
         entries.sort();
-        let mut found = Found::Nothing;
+        let mut found = Found::new();
         for path in entries {
             if path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")) {
                 continue;
@@ -134,7 +156,7 @@ impl Reader {
             // What cannot be looked at may be a folder of manifests, and skipping it would prune them.
             let metadata = fs::metadata(&path).map_err(|error| unreadable(&path, &error))?;
             if metadata.is_dir() || (is_manifest && metadata.is_file()) {
-                found = found.max(self.path(&path)?);
+                found.extend(self.path(&path)?);
             }
         }
         Ok(found)
@@ -145,15 +167,34 @@ impl Reader {
         // One byte more than the parser accepts, so that it is the one to refuse.
         let read = stream.take(yaml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
         read.map_err(|error| unreadable(path, &error))?;
-        let documents = manifest::parse(&name(path), &bytes)
-            .map_err(|error| Error::Usage(error.to_string()))?;
-        let found = if documents.is_empty() { Found::Nothing } else { Found::Objects };
-        for document in documents {
-            self.manifests.objects.push(document.object);
-            self.manifests.locations.push(document.location);
-        }
-        Ok(found)
+        self.inputs.push((name(path), bytes));
+        Ok([self.inputs.len() - 1].into())
     }
+}
+
+/// The documents of each input, or the error of the first that has one.
+fn parse(inputs: &[(String, Vec<u8>)]) -> Result<Vec<Vec<Document>>> {
+    let results: Vec<_> = inputs.iter().map(|_| OnceLock::new()).collect();
+    let next = AtomicUsize::new(0);
+    let work = || loop {
+        let at = next.fetch_add(1, Ordering::Relaxed);
+        let Some((name, bytes)) = inputs.get(at) else { break };
+        if results[at].get_or_init(|| manifest::parse(name, bytes)).is_err() {
+            next.fetch_max(inputs.len(), Ordering::Relaxed);
+        }
+    };
+    let size: usize = inputs.iter().map(|(_, bytes)| bytes.len()).sum();
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    thread::scope(|scope| {
+        for _ in 1..cores.min(inputs.len()).min(size / BYTES_PER_THREAD) {
+            // If it cannot start, the others do its share.
+            let _ = thread::Builder::new().spawn_scoped(scope, work);
+        }
+        work();
+    });
+    // Inputs are taken in order, so any that was left out comes after an error.
+    let results = results.into_iter().filter_map(OnceLock::into_inner);
+    results.map(|result| result.map_err(|error| Error::Usage(error.to_string()))).collect()
 }
 
 fn name(path: &Path) -> String {

@@ -56,7 +56,7 @@ type Report = dyn Fn(Progress<'_>) + Send + Sync;
 /// let shop = Set::new(Kubernetes::infer().await?, Some("yard"), "shop")?.prune(true);
 /// let manifests = Manifests::read(["deploy"])?;
 /// print!("{}", shop.plan(&manifests).await?);
-/// shop.apply(&manifests).await.result?;
+/// shop.apply(manifests).await.result?;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
@@ -143,15 +143,15 @@ impl Set {
     /// # Errors
     ///
     /// If there are no objects, or one is malformed, rejected or someone else's.
-    pub async fn plan(&self, manifests: &Manifests) -> Result<Plan> {
-        Ok(self.survey(manifests, Depth::Preview).await?.plan)
+    pub async fn plan(&self, manifests: impl Into<Manifests>) -> Result<Plan> {
+        Ok(self.survey(manifests.into(), Depth::Preview).await?.plan)
     }
 
     /// Makes the set hold these objects. Conflicts, and updates that the server would refuse, are
     /// found before anything is written.
-    pub async fn apply(&self, manifests: &Manifests) -> Applied {
+    pub async fn apply(&self, manifests: impl Into<Manifests>) -> Applied {
         let mut done = Plan::default();
-        let result = self.converge(manifests, &mut done).await;
+        let result = self.converge(manifests.into(), &mut done).await;
         Applied { done, result }
     }
 

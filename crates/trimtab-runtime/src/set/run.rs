@@ -6,7 +6,7 @@ use super::{Progress, Set, survey::Survey};
 use crate::{Applied, Convergence, Depth, Error, Manifests, Result};
 
 impl Set {
-    pub(super) async fn converge(&self, manifests: &Manifests, done: &mut Plan) -> Result<()> {
+    pub(super) async fn converge(&self, manifests: Manifests, done: &mut Plan) -> Result<()> {
         let Survey { mut ledger, live, mut plan } = self.survey(manifests, Depth::Review).await?;
         self.check_replacements(&plan)?;
         (self.report)(Progress::Planned(&plan));

@@ -2,11 +2,15 @@
 
 use std::collections::HashSet;
 
+use futures::{StreamExt, stream};
 use kube::core::{Expression, Selector};
 use trimtab_core::{Action, Change, Inventory, Object, ObjectKey, Plan, names};
 
 use super::{Ledger, Progress, Set};
 use crate::{Convergence, Depth, Error, Kind, Manifests, Policy, Result, Scope, Store};
+
+/// Each list in flight takes a connection, whose handshake costs more than most lists do.
+const LISTS: usize = 9;
 
 pub(super) struct Survey<'a> {
     pub(super) ledger: Ledger<'a>,
@@ -29,7 +33,7 @@ impl Set {
             .on_progress(move |change| report(Progress::Done(change)))
     }
 
-    pub(super) async fn survey(&self, manifests: &Manifests, depth: Depth) -> Result<Survey<'_>> {
+    pub(super) async fn survey(&self, manifests: Manifests, depth: Depth) -> Result<Survey<'_>> {
         let objects = self.admit(manifests).await?;
         // Read before the members, so that a run which changes them after this is noticed.
         let ledger = Ledger::open(self).await?;
@@ -61,9 +65,9 @@ impl Set {
     }
 
     /// The objects with their final identities, if they can make up this set.
-    async fn admit(&self, manifests: &Manifests) -> Result<Vec<Object>> {
+    async fn admit(&self, mut manifests: Manifests) -> Result<Vec<Object>> {
         let mut objects =
-            self.convergence(&[], Depth::Quick).locate(manifests.objects().to_vec()).await?;
+            self.convergence(&[], Depth::Quick).locate(manifests.take_objects()).await?;
         manifests.check(&objects)?;
         if let Some(path) = manifests.empty.first().filter(|_| self.prune) {
             return Err(Error::Usage(format!(
@@ -93,10 +97,23 @@ impl Set {
         thorough: bool,
     ) -> Result<Vec<Store>> {
         let (cluster, owner) = (&self.cluster, self.owner());
-        let scope =
-            Scope::namespaces(listed.clone().with(desired.iter().map(Object::key)).namespaces());
-        let kinds = Vec::from_iter(desired.iter().map(Kind::from).collect::<HashSet<_>>());
-        let mut live = Convergence::list(cluster, &owner, &kinds, &scope).await?;
+        let whole = listed.clone().with(desired.iter().map(Object::key));
+        let scope = Scope::namespaces(whole.namespaces());
+        let mut kinds = Vec::from_iter(desired.iter().map(Kind::from).collect::<HashSet<_>>());
+        // Definitions are by far the largest, so the others are listed meanwhile.
+        kinds.sort_by_key(|kind| kind.resource().kind != "CustomResourceDefinition");
+        let lists: Vec<_> =
+            kinds.chunks(1).map(|kind| Convergence::list(cluster, &owner, kind, &scope)).collect();
+        let at_once = LISTS.div_ceil(scope.parts(true).len().max(1));
+        let (mut live, mut errors) = (Vec::new(), Vec::new());
+        let mut lists = stream::iter(lists).buffer_unordered(at_once);
+        while let Some(stores) = lists.next().await {
+            match stores {
+                Ok(stores) => live.extend(stores),
+                Err(error) => errors.push(error),
+            }
+        }
+        Error::join(errors)?;
 
         let mut covered = HashSet::new();
         for kind in &kinds {

@@ -47,3 +47,22 @@ fn what_cannot_be_read_in_full_is_an_error_that_says_where() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn large_files_keep_their_order_and_the_first_error_wins() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let (root, padding) = (folder.path(), "# padding\n".repeat(20_000));
+    let names = ["a", "b", "c", "d", "e", "f"];
+    for name in names {
+        let secret = format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: {name}}}\n");
+        fs::write(root.join(format!("{name}.yaml")), secret + &padding)?;
+    }
+    let read = Manifests::read([root])?;
+    assert_eq!(Vec::from_iter(read.objects().iter().map(|it| &it.key().name)), names);
+
+    fs::write(root.join("c.yaml"), padding + "[")?;
+    fs::write(root.join("d.yaml"), "[")?;
+    let error = Manifests::read([root]).unwrap_err().to_string();
+    assert!(error.contains("c.yaml:"), "{error}");
+    Ok(())
+}

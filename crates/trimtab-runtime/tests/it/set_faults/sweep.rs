@@ -41,8 +41,9 @@ async fn a_deletion_that_is_cut_off_at_any_write_leaks_nothing() -> Result<()> {
 async fn sweep(from: Input, to: Input, writes: usize) -> Result<()> {
     assert_eq!(crash([from, to, to], usize::MAX, Fault::Hang).await?, writes);
     let cuts = (1..=writes).flat_map(|at| [(at, Fault::Hang), (at, Fault::HoldAnswer)]);
-    let trials =
-        cuts.flat_map(|(at, fault)| [to, from].map(|end| crash([from, to, end], at, fault)));
+    // Boxed, because a debug build copies these large futures in every adapter's frame.
+    let trials = cuts
+        .flat_map(|(at, fault)| [to, from].map(|end| Box::pin(crash([from, to, end], at, fault))));
     let crashes: Vec<_> = stream::iter(trials).buffer_unordered(4).try_collect().await?;
     // As the testkit's sweep reports, for `cargo xtask sweep`.
     println!("sweep: recovered from {} crashes (0 missed, 0 untried)", crashes.len());

@@ -4,4 +4,5 @@ mod bosh;
 mod commands;
 mod corpus;
 mod input;
+mod requests;
 mod shell;

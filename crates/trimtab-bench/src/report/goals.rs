@@ -59,10 +59,10 @@ impl Report {
             let (name, theirs) = match against {
                 Against::Side(side) => (side.to_string(), self.median(work, side, figure)?),
                 Against::Work(other, side) => {
-                    (self.title(other).to_lowercase(), self.median(other, side, figure)?)
+                    (self.title(other), self.median(other, side, figure)?)
                 }
                 Against::Tenth(other) => (
-                    format!("{SCALE} × {}", self.title(other).to_lowercase()),
+                    format!("{SCALE} × {}", self.title(other)),
                     self.median(other, Side::Trimtab, figure)? * SCALE as f64,
                 ),
             };

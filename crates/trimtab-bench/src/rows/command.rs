@@ -11,9 +11,6 @@ use crate::{
     sample::{Side, Work},
 };
 
-/// How often each no-op is measured on one control plane.
-const REPEATS: usize = 2;
-
 pub(super) async fn run(
     options: &Options,
     side: Side,
@@ -25,10 +22,10 @@ pub(super) async fn run(
         Side::Trimtab => program("trimtab")?.into(),
         _ => plane.cluster.kubectl().get_program().to_owned(),
     };
-    let line = |words: &str, path: &Path| -> Vec<OsString> {
-        let words = words.split(' ').map(OsString::from);
-        [program.clone()].into_iter().chain(words).chain(["-f".into(), path.into()]).collect()
+    let words = |text: &str| -> Vec<OsString> {
+        [program.clone()].into_iter().chain(text.split(' ').map(OsString::from)).collect()
     };
+    let line = |text: &str, path: &Path| [words(text), vec!["-f".into(), path.into()]].concat();
     let (first, apply, plan) = match side {
         Side::Trimtab => {
             let apply = line("apply --set monitoring", manifests);
@@ -41,10 +38,14 @@ pub(super) async fn run(
         ),
     };
 
-    let mut measure = async |work, lines: Vec<Vec<OsString>>| {
+    let mut measure = async |work, passes: Vec<Vec<OsString>>| {
         let (meter, mut seconds, mut total) = (Meter::start(&plane).await?, 0.0, Usage::default());
-        for line in lines {
-            let (taken, usage) = timed::run(&plane, line).await?;
+        for (nth, pass) in passes.into_iter().enumerate() {
+            if nth > 0 {
+                // Not timed, since it takes longer than the definitions do.
+                timed::run(&plane, words("wait --for=condition=Established crd --all")).await?;
+            }
+            let (taken, usage) = timed::run(&plane, pass).await?;
             seconds += taken;
             total.cpu_seconds += usage.cpu_seconds;
             total.peak_bytes = total.peak_bytes.max(usage.peak_bytes);
@@ -54,10 +55,8 @@ pub(super) async fn run(
     };
     measure(Work::FirstApply, first).await?;
     if options.has(&[Row::Noop]) {
-        for _ in 0..REPEATS {
-            measure(Work::NoopApply, vec![apply.clone()]).await?;
-            measure(Work::NoopPlan, vec![plan.clone()]).await?;
-        }
+        measure(Work::NoopApply, vec![apply]).await?;
+        measure(Work::NoopPlan, vec![plan]).await?;
     }
     Ok(())
 }

@@ -17,8 +17,8 @@ const IDLE_EDITS: usize = 200;
 /// Between one parent's being `Ready` again and the next edit, so that the operator is idle.
 const IDLE_PAUSE: Duration = Duration::from_millis(15);
 /// Each edit causes seven writes or more, so a denser series would measure itself.
-const BUSY_EDITS: usize = 20;
-const BUSY_PERIOD: Duration = Duration::from_millis(25);
+const BUSY_EDITS: usize = 10;
+const BUSY_PERIOD: Duration = Duration::from_millis(100);
 
 struct Turn<'a> {
     side: Side,
@@ -49,7 +49,7 @@ pub(super) async fn run(options: &Options, side: Side, report: &mut Report) -> R
     if options.has(&[Row::Latency]) {
         turn.edits().await?;
     }
-    if options.has(&[Row::Memory]) {
+    if options.has(&[Row::Memory]) && side == Side::Trimtab {
         turn.fleet.crowd(options.parents * SCALE).await?;
         turn.restart(Work::CrowdedRestart).await?;
     }

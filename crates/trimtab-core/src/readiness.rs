@@ -38,7 +38,7 @@ impl fmt::Display for Readiness {
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Facts {
-    /// The kind has a status subresource, so that no status means no news yet.
+    /// It is a custom resource with a status subresource, so that no status means no news yet.
     pub has_status: bool,
     /// The object is a claim whose storage class waits for the first consumer.
     pub binds_late: bool,
@@ -47,6 +47,17 @@ pub struct Facts {
 use Readiness::{Failed, Progressing, Ready};
 
 /// Judges a live object.
+///
+/// ```
+/// # use serde_json::json;
+/// # use trimtab_core::{Facts, Object, Readiness, readiness};
+/// let job = Object::new(json!({
+///     "apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate"},
+///     "status": {"conditions": [{"type": "Complete", "status": "True"}]},
+/// }))?;
+/// assert_eq!(readiness(&job, Facts::default()), Readiness::Ready);
+/// # Ok::<(), trimtab_core::Error>(())
+/// ```
 pub fn readiness(live: &Object, facts: Facts) -> Readiness {
     if live.is_terminating() {
         return Readiness::Terminating;

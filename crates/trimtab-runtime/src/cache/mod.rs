@@ -3,17 +3,19 @@
 mod cached;
 mod index;
 mod inputs;
+mod packed;
 mod part;
 mod store;
 mod sync;
+mod text;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap},
     fmt,
     sync::Arc,
 };
 
-use kube::core::{Selector, SelectorExt};
+use kube::core::Selector;
 use parking_lot::Mutex;
 
 use self::inputs::Inputs;
@@ -23,8 +25,8 @@ pub use self::{
     inputs::{Query, Subscription},
     store::{Listening, Store},
 };
-pub(crate) use self::{cached::Packed, index::Name};
-use crate::{Kind, Kubernetes};
+pub(crate) use self::{index::Name, packed::Packed};
+use crate::{Kind, Kubernetes, selector::selects};
 
 /// The namespaces that a process works in. The default is the whole cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -54,6 +56,16 @@ impl Scope {
 
 /// Hands out watches, starting each one once. They stop when the cache and all that it handed
 /// out are dropped.
+///
+/// ```no_run
+/// # use trimtab_runtime::{Cache, Kind, Kubernetes, Scope, parse_selector};
+/// # async fn run() -> trimtab_runtime::Result<()> {
+/// let cache = Cache::new(Kubernetes::infer().await?, Scope::namespaces(["shop"]));
+/// let pods = cache.store(&Kind::new("v1", "Pod"), &parse_selector("tier=web")?);
+/// pods.synced().await?;
+/// println!("{} Pods", pods.all().len());
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Cache(Arc<Inner>);
 
@@ -118,9 +130,4 @@ impl fmt::Debug for Cache {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Cache").field("scope", &self.0.scope).finish_non_exhaustive()
     }
-}
-
-fn selects(selector: &Selector, object: &trimtab_core::Object) -> bool {
-    let labels = || object.labels().map(|(name, value)| (name.to_owned(), value.to_owned()));
-    selector.selects_all() || selector.matches(&labels().collect::<BTreeMap<_, _>>())
 }

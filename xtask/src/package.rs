@@ -21,7 +21,7 @@ pub(crate) fn run(args: &[&str]) -> Result<()> {
     };
     let workspace = metadata::workspace()?;
     let published: Vec<_> = workspace.packages.iter().filter(|it| it.is_published()).collect();
-    // Cargo's own verification cannot choose a Kubernetes version; `alone` builds each package.
+    // `alone` builds each package, with more combinations of features than Cargo's verification.
     let mut package = cargo::command(&["package", "--workspace", "--no-verify", "--allow-dirty"]);
     for private in workspace.packages.iter().filter(|it| !it.is_published()) {
         package.args(["--exclude", &private.name]);
@@ -63,6 +63,7 @@ impl Outside {
         let mut command = cargo::command(args);
         command.current_dir(self.folder.join(project)).env("CARGO_TARGET_DIR", &self.target);
         command.env("CARGO_PROFILE_DEV_DEBUG", "0").env("CARGO_INCREMENTAL", "0");
+        command.env_remove("K8S_OPENAPI_ENABLED_VERSION");
         command
     }
 

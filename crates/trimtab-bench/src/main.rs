@@ -1,7 +1,7 @@
 //! Measures trimtab beside hand-written kube-rs and kubectl. `docs/src/performance.md` has the
 //! method. Run it as `cargo xtask bench`, which builds the programs that it starts.
 
-#[path = "../../trimtab/examples/webapp/app.rs"]
+#[path = "webapp/app.rs"]
 #[expect(dead_code, reason = "the programs under test use the other builders")]
 mod app;
 mod report;

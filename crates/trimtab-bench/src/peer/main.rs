@@ -1,6 +1,6 @@
 //! What trimtab's operator is measured against. It shares only the builders and the status type.
 
-#[path = "../../../trimtab/examples/webapp/app.rs"]
+#[path = "../webapp/app.rs"]
 mod app;
 mod floor;
 mod operator;

@@ -52,7 +52,6 @@ impl Pass {
 
     /// Whether the parent only looks deleted, because its label names another tenant now. It
     /// stays, and goes to that tenant once this one's finalizers are removed.
-    #[doc(hidden)]
     pub fn is_leaving(&self) -> bool {
         self.watched().is_some_and(|watched| watched.leaving)
     }

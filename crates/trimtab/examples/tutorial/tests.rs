@@ -20,8 +20,7 @@ async fn create_site(client: Client) -> kube::Result<Site> {
 }
 
 fn is_ready(site: &Site) -> bool {
-    let ready = site.status.as_ref().and_then(|status| status.condition("Ready"));
-    ready.is_some_and(|ready| ready.status == "True")
+    site.status.as_ref().is_some_and(|status| status.is_ready(site.metadata.generation))
 }
 
 #[tokio::test]

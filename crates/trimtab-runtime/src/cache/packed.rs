@@ -93,6 +93,7 @@ struct Metadata {
     resource_version: Value,
     generation: Value,
     deletion_timestamp: Value,
+    finalizers: Value,
     labels: Value,
     annotations: Value,
 }
@@ -122,6 +123,7 @@ impl<'a> Head<'a> {
             ("resourceVersion", metadata.resource_version),
             ("generation", metadata.generation),
             ("deletionTimestamp", metadata.deletion_timestamp),
+            ("finalizers", metadata.finalizers),
             ("labels", metadata.labels),
             ("annotations", metadata.annotations),
         ];
@@ -136,7 +138,8 @@ mod tests {
     use super::*;
 
     fn unpacked(body: &str) -> (bool, Value) {
-        let json = format!(r#"{{"metadata": {{"name": "x", "generation": 2}}, {body}}}"#);
+        let metadata = r#"{"name": "x", "generation": 2, "finalizers": ["a.b/c"]}"#;
+        let json = format!(r#"{{"metadata": {metadata}, {body}}}"#);
         let packed: Packed = serde_json::from_str(&json).unwrap();
         (packed.outdated, packed.unpack(&Kind::new("a.b/v1", "Kiln")).into_value())
     }
@@ -161,5 +164,7 @@ mod tests {
         let (_, object) = unpacked(&format!(r#""spec": {}{}"#, "[".repeat(500), "]".repeat(500)));
         assert_eq!((&object["kind"], &object["metadata"]["name"]), (&"Kiln".into(), &"x".into()));
         assert!(object["spec"].is_null());
+        // They are written as a whole, so one that went missing here would be removed.
+        assert_eq!(object["metadata"]["finalizers"][0], "a.b/c");
     }
 }

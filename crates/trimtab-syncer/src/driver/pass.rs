@@ -30,7 +30,7 @@ impl<S: Driven, R: Source<S>> Reconcile for Syncs<S, R> {
         if !pass.parent().is_terminating() {
             let object = pass.parent().parse()?;
             if running.source.claims(&object, &cx).await? {
-                return running.sync(&object, &last, &pass, &cx).await;
+                return running.sync(&object, last, &pass, &cx).await;
             }
         }
         // Its finalizer may have been taken off by hand.

@@ -54,6 +54,7 @@ pub enum Error {
         "{location}: expected an object with apiVersion, kind and metadata, but found {found}; \
          write each object as a map, with a line of --- between two objects"
     )]
+    #[non_exhaustive]
     NotAnObject {
         /// Where it starts.
         location: Location,
@@ -62,12 +63,14 @@ pub enum Error {
     },
     /// The `items` of a list wrapper are not a list.
     #[error("{location}: the items of a List must be a list; start each item with a dash")]
+    #[non_exhaustive]
     NotAList {
         /// Where the wrapper starts.
         location: Location,
     },
     /// A map lacks what identifies an object.
     #[error("{location}: {cause}")]
+    #[non_exhaustive]
     Object {
         /// Where it starts.
         location: Location,

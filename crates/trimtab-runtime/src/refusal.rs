@@ -88,7 +88,7 @@ pub(crate) fn interpret(
             return Error::Refused { request, code: 404, message, retry_after };
         }
     }
-    match (status.code, missing_rule(&status.message)) {
+    match (status.code, missing_rule(status)) {
         (403, Some(rule)) => Error::Forbidden { request, rule },
         (400 | 413 | 422, _) => Error::Invalid { request, message, fields: fields() },
         _ if is_schema => Error::Invalid { request, message, fields: Vec::new() },
@@ -118,11 +118,18 @@ fn is_immutable(cause: &StatusCause) -> bool {
 }
 
 /// Reads `… cannot VERB resource "R" in API group "G" …`.
-fn missing_rule(message: &str) -> Option<String> {
-    let (verb, rest) = message.rsplit_once("\" cannot ")?.1.split_once(" resource \"")?;
+fn missing_rule(status: &Status) -> Option<String> {
+    let rule = |group: &str, resource: &str, verb: &str| {
+        format!("{{apiGroups: [{group:?}], resources: [{resource:?}], verbs: [{verb:?}]}}")
+    };
+    // Kubernetes 1.29 gives no reason when an apply may patch but not create.
+    if status.message.trim_end().ends_with("\" is forbidden:") {
+        return status.details.as_ref().map(|it| rule(&it.group, &it.kind, "create"));
+    }
+    let (verb, rest) = status.message.rsplit_once("\" cannot ")?.1.split_once(" resource \"")?;
     let (resource, rest) = rest.split_once("\" in API group \"")?;
     let group = rest.split_once('"')?.0;
-    Some(format!("{{apiGroups: [{group:?}], resources: [{resource:?}], verbs: [{verb:?}]}}"))
+    Some(rule(group, resource, verb))
 }
 
 /// Admission can quote a value in any encoding, so of a Secret's refusal only fields are named.

@@ -88,13 +88,17 @@ async fn nothing_is_deleted_for_a_successor_that_would_be_refused() -> Result<()
     let ledger = workload("StatefulSet", "ledger");
     yard.apply(&[wren.clone(), fixed.clone(), ledger.clone()]).await?;
     let negative = with(&wren, "/spec/replicas", "-2");
-    for (invalid, expected) in [
+    let mut cases = vec![
         (reselected(&negative), "greater than or equal to 0"),
         (negative, "greater than or equal to 0"),
         (with(&fixed, "/data/not a key", "c"), "a valid config key"),
-        // An update is refused as immutable alone. Only a create shows the second fault.
-        (with(&ledger, "/spec/serviceName", "Not_A_Name"), "spec.serviceName"),
-    ] {
+    ];
+    // An update is refused as immutable alone, and only a create shows the second fault. Older
+    // servers take any name.
+    if yard.cluster.client().apiserver_version().await?.minor.parse::<u8>()? >= 34 {
+        cases.push((with(&ledger, "/spec/serviceName", "Not_A_Name"), "spec.serviceName"));
+    }
+    for (invalid, expected) in cases {
         for depth in [Depth::Quick, Depth::Review] {
             let objects = std::slice::from_ref(&invalid);
             let error = failure(yard.apply_with(&replacing(depth), objects).await);

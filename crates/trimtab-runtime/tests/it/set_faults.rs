@@ -26,27 +26,29 @@ async fn a_refused_delete_stays_in_the_inventory_until_it_succeeds() -> Result<(
 
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["configmaps"]});
     let here = json!({"matchLabels": {"kubernetes.io/metadata.name": yard.namespace}});
-    let constraints = json!({"resourceRules": [rule], "namespaceSelector": here});
-    let kind = "admissionregistration.k8s.io/v1 ValidatingAdmissionPolicy";
-    let policy = json!({"matchConstraints": constraints, "validations": [{"expression": "false"}]});
-    yard.they_apply(&object(kind, &yard.namespace, json!({"spec": policy}))).await?;
-    let binding = json!({"spec": {"policyName": yard.namespace, "validationActions": ["Deny"]}});
-    let binding =
-        yard.they_apply(&object(&format!("{kind}Binding"), &yard.namespace, binding)).await?;
+    // A webhook without a Service refuses whatever it is asked about.
+    let webhook = json!({
+        "name": "closed.test.trimtab.dev", "rules": [rule], "namespaceSelector": here,
+        "clientConfig": {"service": {"namespace": yard.namespace, "name": "missing"}},
+        "admissionReviewVersions": ["v1"], "sideEffects": "None",
+    });
+    let kind = "admissionregistration.k8s.io/v1 ValidatingWebhookConfiguration";
+    let barrier = object(kind, &yard.namespace, json!({"webhooks": [webhook]}));
+    let barrier = yard.they_apply(&barrier).await?;
     let (maps, dry_run) = (yard.api(&knobs).await?, kube::api::DeleteParams::default().dry_run());
     let is_denied = async |denied: bool| {
         let check = || async {
             (maps.delete("knobs", &dry_run).await.is_err() == denied).then_some(()).ok_or("not yet")
         };
-        eventually("the policy to take effect", check).await;
+        eventually("the webhook to take effect", check).await;
     };
 
     is_denied(true).await;
     let error = failure(apply(&shop, &[&till]).await).to_string();
-    assert!(error.contains("/knobs") && error.contains("denied"), "{error}");
+    assert!(error.contains("/knobs") && error.contains("webhook"), "{error}");
     assert_eq!(listed(&yard, "shop").await?, "ConfigMap,Secret;");
 
-    yard.they_delete(&binding).await?;
+    yard.they_delete(&barrier).await?;
     is_denied(false).await;
     apply(&shop, &[&till]).await?;
     assert_eq!((yard.find(&knobs).await?, listed(&yard, "shop").await?), (None, "Secret;".into()));

@@ -33,7 +33,7 @@ struct Options {
     #[arg(long, value_name = "SIDE", num_args = 1.., value_delimiter = ',')]
     sides: Vec<Side>,
     /// How many parents the floor writes at once
-    #[arg(long, value_name = "N", default_value_t = 32, value_parser = positive)]
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = positive)]
     floor_concurrency: usize,
     /// The folder that holds kube-prometheus/manifests
     #[arg(long, value_name = "DIR", env = "TRIMTAB_CORPUS", default_value = "../shared/corpus")]

@@ -33,13 +33,14 @@ mod binaries;
 mod cluster;
 mod error;
 mod node;
+mod probe;
 mod seed;
 mod snapshot;
 mod sweep;
 mod tap;
 mod wait;
 
-pub use cluster::{AuditEntry, Cluster, ClusterBuilder, Daemon, Identity};
+pub use cluster::{AuditEntry, Cluster, ClusterBuilder, Identity};
 pub use error::{BoxError, Error, Result};
 pub use node::Node;
 pub use seed::Seed;
@@ -47,3 +48,6 @@ pub use snapshot::Snapshot;
 pub use sweep::{Run, Sweep, SweepReport};
 pub use tap::{Fault, Injected, Match, Request, Tap, Verb};
 pub use wait::{eventually, eventually_within, until, until_gone};
+// For trimtab's own examples and tests.
+#[doc(hidden)]
+pub use {cluster::Daemon, probe::probe};

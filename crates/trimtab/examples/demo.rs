@@ -13,11 +13,10 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, CustomResourceExt, api::Patch};
 use serde_json::json;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::TcpStream,
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     process::{Child, Command},
 };
-use trimtab_testkit::{Cluster, Identity, eventually, until};
+use trimtab_testkit::{Cluster, Identity, eventually, probe, until};
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -149,7 +148,7 @@ impl Running {
             process,
             address: address.with_context(|| format!("webapp did not start: {first}"))?,
         };
-        eventually("the operator to be ready", || running.expect("/readyz", &["200 OK"])).await;
+        eventually("the operator to be ready", || running.expect("/readyz", &[])).await;
         Ok(running)
     }
 
@@ -160,10 +159,8 @@ impl Running {
     }
 
     async fn expect(&self, path: &str, signs: &[&str]) -> Result<()> {
-        let (mut stream, mut answer) = (TcpStream::connect(&self.address).await?, String::new());
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
-        stream.read_to_string(&mut answer).await?;
-        ensure!(signs.iter().all(|sign| answer.contains(sign)), "{answer}");
+        let (status, answer) = probe(&self.address, path).await?;
+        ensure!(status == 200 && signs.iter().all(|sign| answer.contains(sign)), "{answer}");
         Ok(())
     }
 }

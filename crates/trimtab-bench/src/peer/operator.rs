@@ -9,6 +9,7 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client, ResourceExt,
+    api::PatchParams,
     runtime::{
         Controller,
         controller::{Action, Config},
@@ -44,8 +45,9 @@ pub(crate) async fn run(client: Client, concurrency: u16, progress: Progress) {
 }
 
 async fn reconcile(app: Arc<WebApp>, cx: Arc<Context>) -> kube::Result<Action> {
-    let workload = apply_children(&cx.client, &app).await?;
-    apply_status(&cx.client, &app, is_rolled_out(&workload)).await?;
+    let params = PatchParams::apply(MANAGER).force();
+    let workload = apply_children(&cx.client, &params, &app).await?;
+    apply_status(&cx.client, &params, &app, is_rolled_out(&workload)).await?;
     cx.progress.checked(app.name_any());
     Ok(Action::requeue(Duration::from_secs(3600)))
 }

@@ -16,15 +16,19 @@ pub(crate) const LABEL: &str = "app.kubernetes.io/managed-by";
 pub(crate) const MANAGER: &str = "webapp";
 
 /// In the example's order: the Deployment after the ConfigMap, and the Service beside both.
-pub(crate) async fn apply_children(client: &Client, app: &WebApp) -> Result<Deployment> {
+pub(crate) async fn apply_children(
+    client: &Client,
+    params: &PatchParams,
+    app: &WebApp,
+) -> Result<Deployment> {
     let workload = async {
-        apply(client, app, config_map(app)).await?;
-        apply(client, app, deployment(app)).await
+        apply(client, params, app, config_map(app)).await?;
+        apply(client, params, app, deployment(app)).await
     };
-    Ok(tokio::try_join!(workload, apply(client, app, service(app)))?.0)
+    Ok(tokio::try_join!(workload, apply(client, params, app, service(app)))?.0)
 }
 
-async fn apply<K>(client: &Client, app: &WebApp, mut child: K) -> Result<K>
+async fn apply<K>(client: &Client, params: &PatchParams, app: &WebApp, mut child: K) -> Result<K>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
     K: Clone + Debug + Serialize + DeserializeOwned,
@@ -32,12 +36,16 @@ where
     child.labels_mut().insert(LABEL.into(), MANAGER.into());
     child.owner_references_mut().extend(app.controller_owner_ref(&()));
     let children = Api::<K>::namespaced(client.clone(), &app.namespace().unwrap_or_default());
-    let params = PatchParams::apply(MANAGER).force();
-    children.patch(&child.name_any(), &params, &Patch::Apply(&child)).await
+    children.patch(&child.name_any(), params, &Patch::Apply(&child)).await
 }
 
 /// Writes only a status that differs.
-pub(crate) async fn apply_status(client: &Client, app: &WebApp, is_ready: bool) -> Result<()> {
+pub(crate) async fn apply_status(
+    client: &Client,
+    params: &PatchParams,
+    app: &WebApp,
+    is_ready: bool,
+) -> Result<()> {
     let (state, reason) = if is_ready { ("True", "Ready") } else { ("False", "Progressing") };
     let generation = app.metadata.generation;
     let stored = app.status.as_ref().and_then(|status| status.condition("Ready"));
@@ -60,6 +68,5 @@ pub(crate) async fn apply_status(client: &Client, app: &WebApp, is_ready: bool) 
         "status": {"observedGeneration": generation, "conditions": [ready]},
     });
     let apps = Api::<WebApp>::namespaced(client.clone(), &app.namespace().unwrap_or_default());
-    let params = PatchParams::apply(MANAGER).force();
-    apps.patch_status(&app.name_any(), &params, &Patch::Apply(patch)).await.map(drop)
+    apps.patch_status(&app.name_any(), params, &Patch::Apply(patch)).await.map(drop)
 }

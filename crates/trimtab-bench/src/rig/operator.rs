@@ -10,11 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-    time::sleep,
-};
+use tokio::time::sleep;
 
 use super::{PATIENCE, Plane, Usage, program};
 
@@ -98,9 +94,7 @@ impl Operator {
 
     /// trimtab counts passes, and the peer the parents that have had one.
     pub(crate) async fn checked(&self) -> io::Result<usize> {
-        let (mut stream, mut metrics) = (TcpStream::connect(self.address).await?, String::new());
-        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await?;
-        stream.read_to_string(&mut metrics).await?;
+        let (_, metrics) = trimtab_testkit::probe(self.address, "/metrics").await?;
         let series =
             metrics.lines().filter(|it| it.starts_with("controller_runtime_reconcile_total"));
         Ok(series.filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok()).sum())

@@ -21,7 +21,7 @@ pub(crate) enum Row {
     Latency,
     /// A restart with and without unrelated ConfigMaps and Secrets
     Memory,
-    /// Create and restart with ten times the parents, for trimtab alone
+    /// Create and restart with ten times the parents, for trimtab and the floor
     Scale,
     /// The first apply of kube-prometheus
     First,
@@ -77,8 +77,10 @@ pub(crate) async fn run(options: &Options, report: &mut Report) -> Result<()> {
     if options.has(&[Row::Proof]) && options.has_side(Side::Trimtab) {
         proof::run(options.runs, report).await?;
     }
-    if options.has(&[Row::Scale]) && options.has_side(Side::Trimtab) {
-        operator::at_scale(options.parents * SCALE, report).await?;
+    for side in [Side::Trimtab, Side::Floor] {
+        if options.has(&[Row::Scale]) && options.has_side(side) {
+            operator::at_scale(options, side, report).await?;
+        }
     }
     Ok(())
 }

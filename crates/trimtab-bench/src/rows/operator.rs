@@ -13,6 +13,8 @@ use crate::{
     sample::{Side, Work, median, percentile},
 };
 
+/// One garbage collection in the API server can double the time of something this short.
+const RESTARTS: usize = 3;
 const IDLE_EDITS: usize = 200;
 /// Between one parent's being `Ready` again and the next edit, so that the operator is idle.
 const IDLE_PAUSE: Duration = Duration::from_millis(15);
@@ -30,40 +32,47 @@ struct Turn<'a> {
 }
 
 pub(super) async fn run(options: &Options, side: Side, report: &mut Report) -> Result<()> {
-    let role = match side {
-        Side::Trimtab => Role::Trimtab,
-        Side::Floor => Role::Writes { concurrency: options.floor_concurrency },
-        _ => Role::KubeRs,
-    };
-    let mut turn = Turn::new(side, role, options.parents, report).await?;
+    let mut turn = Turn::new(options, side, options.parents, report).await?;
     turn.create(Work::Create).await?;
     if side == Side::Floor {
         return Ok(());
     }
     if options.has(&[Row::Restart, Row::Memory]) {
-        turn.restart(Work::Restart).await?;
-    }
-    if options.has(&[Row::Restart]) && side == Side::Trimtab {
-        turn.lists().await?;
+        turn.restarts(Work::Restart).await?;
     }
     if options.has(&[Row::Latency]) {
         turn.edits().await?;
     }
     if options.has(&[Row::Memory]) && side == Side::Trimtab {
         turn.fleet.crowd(options.parents * SCALE).await?;
-        turn.restart(Work::CrowdedRestart).await?;
+        for _ in 0..RESTARTS {
+            turn.restart(Work::CrowdedRestart).await?;
+        }
     }
     Ok(())
 }
 
-pub(super) async fn at_scale(parents: usize, report: &mut Report) -> Result<()> {
-    let mut turn = Turn::new(Side::Trimtab, Role::Trimtab, parents, report).await?;
+pub(super) async fn at_scale(options: &Options, side: Side, report: &mut Report) -> Result<()> {
+    let mut turn = Turn::new(options, side, options.parents * SCALE, report).await?;
     turn.create(Work::LargeCreate).await?;
-    turn.restart(Work::LargeRestart).await
+    if side == Side::Trimtab {
+        turn.restarts(Work::LargeRestart).await?;
+    }
+    Ok(())
 }
 
 impl<'a> Turn<'a> {
-    async fn new(side: Side, role: Role, parents: usize, report: &'a mut Report) -> Result<Self> {
+    async fn new(
+        options: &Options,
+        side: Side,
+        parents: usize,
+        report: &'a mut Report,
+    ) -> Result<Self> {
+        let role = match side {
+            Side::Trimtab => Role::Trimtab,
+            Side::Floor => Role::Writes { concurrency: options.floor_concurrency },
+            _ => Role::KubeRs,
+        };
         let plane = Plane::start().await?;
         Ok(Self { side, role, fleet: Fleet::create(&plane, parents).await?, plane, report })
     }
@@ -74,6 +83,18 @@ impl<'a> Turn<'a> {
         let seconds = operator.until(self.fleet.ready()).await?;
         self.plane.silence().await;
         self.report.add(work, self.side, seconds, Some(meter.stop(operator.usage()?)?));
+        Ok(())
+    }
+
+    /// trimtab's restarts take turns with the bare lists of the very same objects.
+    async fn restarts(&mut self, work: Work) -> Result<()> {
+        if self.side != Side::Trimtab {
+            return self.restart(work).await;
+        }
+        for _ in 0..RESTARTS {
+            self.restart(work).await?;
+            self.lists(work).await?;
+        }
         Ok(())
     }
 
@@ -92,12 +113,11 @@ impl<'a> Turn<'a> {
         Ok(())
     }
 
-    /// They are taken on the very objects that trimtab has just restarted on.
-    async fn lists(&mut self) -> Result<()> {
+    async fn lists(&mut self, work: Work) -> Result<()> {
         let meter = Meter::start(&self.plane).await?;
         let lister = Operator::start(&self.plane, Role::Lists)?;
         let seconds = lister.until_checked(1).await?;
-        self.report.add(Work::Restart, Side::Floor, seconds, Some(meter.stop(lister.usage()?)?));
+        self.report.add(work, Side::Floor, seconds, Some(meter.stop(lister.usage()?)?));
         Ok(())
     }
 

@@ -14,10 +14,7 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
-};
+use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use trimtab::{Object, Operator, Reconciler, Trigger, reconciler::Parent, step};
 use trimtab_testkit::{Cluster, Tap, eventually, until};
@@ -338,10 +335,7 @@ pub(crate) struct Probes(pub(crate) SocketAddr);
 impl Probes {
     /// The status and the body.
     pub(crate) async fn get(self, path: &str) -> (u16, String) {
-        let (mut stream, mut answer) = (TcpStream::connect(self.0).await.unwrap(), String::new());
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
-        stream.read_to_string(&mut answer).await.unwrap();
-        (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.to_owned())
+        trimtab_testkit::probe(self.0, path).await.unwrap()
     }
 
     pub(crate) async fn answers(self, path: &str, status: u16) {

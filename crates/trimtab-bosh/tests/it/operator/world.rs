@@ -13,11 +13,7 @@ use k8s_openapi::{
 use kube::{Api, Client, CustomResourceExt, Resource, ResourceExt, api::Patch};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
-    sync::OnceCell,
-};
+use tokio::{net::TcpListener, sync::OnceCell};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use trimtab_bosh::operator::{BOSHDeployment, Bosh, State};
 use trimtab_controller::{Install, Operator};
@@ -281,9 +277,7 @@ impl Running {
     /// Waits until it has made a pass, and none is running or due.
     pub(super) async fn idle(&self) {
         eventually_within(Duration::from_secs(600), "the operator to be idle", || async {
-            let (mut stream, mut text) = (TcpStream::connect(self.address).await?, String::new());
-            stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await?;
-            stream.read_to_string(&mut text).await?;
+            let (_, text) = trimtab_testkit::probe(self.address, "/metrics").await?;
             let any = |series| text.lines().any(|it| it.starts_with(series) && !it.ends_with(" 0"));
             let is_busy = any("controller_runtime_active_workers") || any("workqueue_depth");
             let is_idle = any("controller_runtime_reconcile_total") && !is_busy;

@@ -24,7 +24,7 @@ pub(crate) fn ending(heading: &str, plan: &Plan) -> String {
 }
 
 pub(crate) fn to_json(plan: &Plan) -> Value {
-    let mut changes: Vec<_> = plan.changes().iter().collect();
+    let mut changes: Vec<_> = plan.entries().iter().collect();
     changes.sort_by_key(|change| change.key());
     let entry = |change: &Change| {
         let key = change.key();

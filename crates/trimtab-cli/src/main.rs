@@ -15,7 +15,10 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::{access::Access, failure::Result};
+use self::{
+    access::Access,
+    failure::{Failure, Result},
+};
 
 /// Plans, applies, prunes and watches Kubernetes manifests.
 #[derive(Parser)]
@@ -77,7 +80,14 @@ async fn run(Cli { command, access }: Cli) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
-    run(Cli::parse()).await.unwrap_or_else(|failure| failure.report())
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime,
+        Err(error) => return Failure::Other(format!("cannot start: {error}")).report(),
+    };
+    let code = runtime.block_on(run(cli)).unwrap_or_else(|failure| failure.report());
+    // An operator's pass that was cut off may still be busy on its thread.
+    runtime.shutdown_background();
+    code
 }

@@ -98,7 +98,7 @@ impl Converge {
     }
 
     fn hint_at_pruning(&self, plan: &Plan) {
-        if !self.prune && plan.changes().iter().any(|change| change.desired().is_none()) {
+        if !self.prune && plan.entries().iter().any(|change| change.desired().is_none()) {
             output::hint("--prune deletes the objects that are no longer desired");
         }
     }
@@ -111,7 +111,7 @@ impl Delete {
         let applied = set.delete().await;
         drop(showing);
         self.common.conclude(&set, &applied)?;
-        if applied.result.is_ok() && applied.done.changes().is_empty() {
+        if applied.result.is_ok() && applied.done.entries().is_empty() {
             output::warning(&format!("the {set} has no objects; check the name, -n and --context"));
         }
         Ok(applied.result?)

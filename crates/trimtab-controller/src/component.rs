@@ -15,13 +15,13 @@ use trimtab_runtime::{Cache, Kind, Kubernetes, Store};
 
 use crate::{Error, Needs, Result, Tenancy, metrics::Metrics};
 
-/// Something that an [`Operator`](crate::Operator) runs. Most users meet it only as a
-/// [`Controller`](crate::Controller) or a reconciler.
+/// What is behind a [`Component`].
 #[diagnostic::on_unimplemented(
     message = "an operator cannot run `{Self}`",
     note = "pass a `Reconciler` or a `Controller` by value; a reconciler's options return `&mut`, so set them in a statement of their own"
 )]
 #[async_trait]
+#[doc(hidden)]
 pub trait Run: Send + Sync + 'static {
     /// What it asks of the cluster.
     ///
@@ -41,7 +41,8 @@ pub trait Run: Send + Sync + 'static {
     }
 }
 
-/// Any [`Run`], as [`Operator::with`](crate::Operator::with) takes it.
+/// A [`Controller`](crate::Controller), a reconciler, a syncer's driver or a provider, as
+/// [`Operator::with`](crate::Operator::with) takes it.
 #[derive(Clone)]
 pub struct Component(pub(crate) Arc<dyn Run>);
 
@@ -51,6 +52,7 @@ impl<R: Run> From<R> for Component {
     }
 }
 
+#[doc(hidden)]
 impl AsRef<dyn Run> for Component {
     fn as_ref(&self) -> &dyn Run {
         &*self.0
@@ -83,6 +85,7 @@ pub struct Preview {
 
 impl Preview {
     /// No change, so far.
+    #[doc(hidden)]
     pub fn new(parent: &ObjectKey, step: &str) -> Self {
         let (parent, step) = (parent.clone(), step.to_owned());
         Self { parent, step, plan: Plan::default(), provisional: false, local: false, stop: None }
@@ -91,6 +94,7 @@ impl Preview {
 
 /// What an operator gives to each of its components.
 #[derive(Clone)]
+#[doc(hidden)]
 pub struct Env {
     pub(crate) operator: Arc<str>,
     pub(crate) instance: Arc<str>,

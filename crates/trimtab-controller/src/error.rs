@@ -1,4 +1,4 @@
-use std::{error::Error as StdError, fmt, time::Duration};
+use std::{borrow::Cow, error::Error as StdError, fmt, time::Duration};
 
 use trimtab_runtime::Error as RuntimeError;
 
@@ -25,7 +25,7 @@ pub struct Error(Box<Inner>);
 
 struct Inner {
     class: Class,
-    reason: &'static str,
+    reason: Cow<'static, str>,
     message: String,
     after: Option<Duration>,
     source: Option<Source>,
@@ -61,7 +61,7 @@ impl Error {
     }
 
     fn new(class: Class, reason: &'static str, message: String, source: Option<Source>) -> Self {
-        Self(Box::new(Inner { class, reason, message, after: None, source }))
+        Self(Box::new(Inner { class, reason: reason.into(), message, after: None, source }))
     }
 
     /// When to try again: at the latest for a wait or a permanent error, at the earliest otherwise.
@@ -74,8 +74,8 @@ impl Error {
     /// The `reason` of the conditions that report it, in CamelCase. While a wait has the reason
     /// `Progressing`, a change of its message alone is written at most every three seconds.
     #[must_use]
-    pub fn with_reason(mut self, reason: &'static str) -> Self {
-        self.0.reason = reason;
+    pub fn with_reason(mut self, reason: impl Into<Cow<'static, str>>) -> Self {
+        self.0.reason = reason.into();
         self
     }
 
@@ -120,8 +120,8 @@ impl Error {
     }
 
     /// The `reason` of the conditions that report it.
-    pub fn reason(&self) -> &'static str {
-        self.0.reason
+    pub fn reason(&self) -> &str {
+        &self.0.reason
     }
 
     /// The error that this was made from, if it is an `E`.

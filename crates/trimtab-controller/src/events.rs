@@ -24,7 +24,7 @@ pub(crate) async fn publish(env: &Env, parent: &Object, type_: &str, reason: &st
             ..ObjectMeta::default()
         },
         type_: Some(type_.to_owned()),
-        reason: Some(reason.to_owned()),
+        reason: Some(clip(reason, 128)),
         note: Some(clip(note, LONGEST_NOTE)),
         action: Some("Reconcile".to_owned()),
         event_time: Some(MicroTime(now)),

@@ -21,7 +21,7 @@ mod status;
 mod tenancy;
 mod trigger;
 
-pub use component::{Component, Env, Preview, Run};
+pub use component::{Component, Preview};
 pub use controller::{Controller, Reconcile};
 pub use error::{Error, Result};
 pub use needs::Needs;
@@ -33,4 +33,10 @@ pub use status::Status;
 pub use trigger::Trigger;
 // For trimtab's other crates, which pin this one's exact version.
 #[doc(hidden)]
-pub use {backoff::backoff, meter::Meter, report::is_free_condition, tenancy::Tenancy};
+pub use {
+    backoff::backoff,
+    component::{Env, Run},
+    meter::Meter,
+    report::is_free_condition,
+    tenancy::Tenancy,
+};

@@ -5,6 +5,14 @@ use k8s_openapi::{
 use trimtab_runtime::Kind;
 
 /// What a component asks of the cluster. Its watches, its pruning and its RBAC all follow from this.
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+/// # use trimtab_runtime::Kind;
+/// let mut needs = trimtab_controller::Needs::default();
+/// needs.children.push(Kind::of::<ConfigMap>());
+/// needs.inputs.push(Kind::of::<Secret>());
+/// ```
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Needs {
@@ -31,6 +39,7 @@ pub struct Needs {
 
 impl Needs {
     /// Adds what another component needs.
+    #[doc(hidden)]
     pub fn merge(&mut self, other: Self) {
         fn unite<T: PartialEq>(all: &mut Vec<T>, more: Vec<T>) {
             for item in more {

@@ -148,7 +148,7 @@ mod tests {
 
     fn run(mode: Mode, desired: &Desired, live: &Object, memory: &Memory) -> (usize, Action) {
         let classified = classify(mode, vec![desired.clone()], vec![live.clone()], memory).unwrap();
-        (classified.questions().count(), classified.without_answers().changes()[0].action())
+        (classified.questions().count(), classified.without_answers().entries()[0].action())
     }
 
     #[test]

@@ -49,7 +49,6 @@ pub use import::import;
 pub use key::ObjectKey;
 pub use memory::Memory;
 pub use object::Object;
-pub use order::rank;
 pub use owner::{Claim, Lifetime, Owner};
 pub use plan::{Action, Change, Plan};
 pub use readiness::{Facts, Readiness, readiness};
@@ -60,6 +59,6 @@ pub use {
     handover::{merge_managers, without_fields_of},
     inventory::Inventory,
     key::printable,
-    order::{by_deletion_turn, deletion_turn},
+    order::{by_deletion_turn, deletion_turn, rank},
     roll::fingerprint,
 };

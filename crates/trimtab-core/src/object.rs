@@ -166,10 +166,7 @@ impl Object {
     /// Whether there are objects that this [holds](Self::holds).
     #[doc(hidden)]
     pub fn is_container(&self) -> bool {
-        matches!(
-            self.key().group_kind(),
-            ("", "Namespace") | ("apiextensions.k8s.io", "CustomResourceDefinition")
-        )
+        crate::order::is_container(self.key())
     }
 
     /// The entry of `status.conditions` with this type.

@@ -24,7 +24,7 @@ pub fn by_deletion_turn<T>(
 /// reverse.
 pub fn rank(key: &ObjectKey) -> u8 {
     match key.group_kind() {
-        ("", "Namespace") | ("apiextensions.k8s.io", "CustomResourceDefinition") => 0,
+        _ if is_container(key) => 0,
         ("", "ServiceAccount" | "ResourceQuota" | "LimitRange")
         | ("rbac.authorization.k8s.io", "Role" | "ClusterRole")
         | ("networking.k8s.io", "IngressClass")
@@ -38,6 +38,13 @@ pub fn rank(key: &ObjectKey) -> u8 {
         ("apiregistration.k8s.io" | "admissionregistration.k8s.io", _) => 4,
         _ => 3,
     }
+}
+
+pub(crate) fn is_container(key: &ObjectKey) -> bool {
+    matches!(
+        key.group_kind(),
+        ("", "Namespace") | ("apiextensions.k8s.io", "CustomResourceDefinition")
+    )
 }
 
 #[cfg(test)]

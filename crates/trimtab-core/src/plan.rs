@@ -166,6 +166,7 @@ impl Change {
     }
 
     /// Records what the server stored. An update that changed no content becomes unchanged.
+    #[doc(hidden)]
     pub fn record(&mut self, stored: Object) {
         if let (Action::Update, Some(desired), Some(live)) =
             (self.action, &self.desired, &self.live)
@@ -187,6 +188,7 @@ impl Change {
     }
 
     /// Its line and its diff, in ANSI colours.
+    #[doc(hidden)]
     pub fn styled(&self) -> String {
         let paint = |line: &str| match line.as_bytes().first() {
             Some(b'+') => format!("\x1b[32m{line}\x1b[0m\n"),
@@ -262,12 +264,12 @@ pub struct Plan(Vec<Change>);
 
 impl Plan {
     /// Every object, the unchanged ones too.
-    pub fn changes(&self) -> &[Change] {
+    pub fn entries(&self) -> &[Change] {
         &self.0
     }
 
     /// The same, to edit.
-    pub fn changes_mut(&mut self) -> &mut [Change] {
+    pub fn entries_mut(&mut self) -> &mut [Change] {
         &mut self.0
     }
 

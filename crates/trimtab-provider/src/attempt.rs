@@ -71,7 +71,7 @@ impl Failure {
         } else {
             Error::retry(message)
         };
-        error.with_reason(self.error.reason())
+        error.with_reason(self.error.reason().to_owned())
     }
 }
 

@@ -16,5 +16,5 @@ mod supervisor;
 pub use config::{Credentials, ProviderConfig, ProviderConfigSpec};
 pub use map::ControllerMap;
 pub use provider::{Provider, TENANT_LABEL};
-pub use set::ControllerSet;
+pub use set::{ControllerSet, Stop};
 pub use starter::{Starter, Tenant};

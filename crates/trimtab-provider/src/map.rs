@@ -31,7 +31,7 @@ impl ControllerMap {
     }
 
     /// Takes the set for `uid` out, without stopping it.
-    pub fn remove(&self, uid: &str) -> Option<ControllerSet> {
+    pub(crate) fn remove(&self, uid: &str) -> Option<ControllerSet> {
         self.0.remove(uid).map(|(_, set)| set)
     }
 

@@ -139,21 +139,28 @@ impl<S: Starter> Provider<S> {
         self.sets.clone()
     }
 
-    /// Runs by itself under an operator's `name`, without a Lease, until `shutdown` is cancelled.
+    /// Runs by itself under an operator's `name`, without a Lease, until `shutdown` completes.
     /// Then it stops every set and leaves the finalizers.
     ///
     /// # Errors
     ///
     /// As [`Operator::run`].
+    ///
+    /// ```no_run
+    /// # use trimtab_provider::{Provider, Starter};
+    /// # async fn run(provider: Provider<impl Starter>, client: kube::Client) -> trimtab_controller::Result<()> {
+    /// provider.run_alone("tenants", client, std::future::pending()).await
+    /// # }
+    /// ```
     pub async fn run_alone(
         self,
         name: &str,
         client: kube::Client,
-        shutdown: CancellationToken,
+        shutdown: impl Future<Output = ()>,
     ) -> Result<()> {
         let operator = Operator::new(name).client(client).leader_election(false);
         let operator = operator.drain_timeout(self.grace.saturating_add(Duration::from_secs(5)));
-        operator.with(self).run(shutdown.cancelled()).await
+        operator.with(self).run(shutdown).await
     }
 
     fn tenant_needs(&self) -> Result<Needs> {

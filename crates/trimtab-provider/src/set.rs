@@ -1,14 +1,16 @@
 use std::{
     fmt,
+    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
+    task::{Context, Poll},
 };
 
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use trimtab_controller::{Component, Result};
 
 /// The controllers of one tenant: a handle that can be told to stop, and awaited. Clones are the
@@ -25,6 +27,19 @@ struct Inner {
     supervised: AtomicBool,
     stop: CancellationToken,
     ended: CancellationToken,
+}
+
+/// Completes when a [task](ControllerSet::task) is to stop. kube's `graceful_shutdown_on` takes it.
+#[derive(Debug)]
+#[must_use = "a task has to end when this completes"]
+pub struct Stop(Pin<Box<WaitForCancellationFutureOwned>>);
+
+impl Future for Stop {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        self.0.as_mut().poll(cx)
+    }
 }
 
 pub(crate) enum Member {
@@ -45,14 +60,23 @@ impl ControllerSet {
         self.add(Member::Component(component.into()))
     }
 
-    /// Adds any other work, such as a kube-rs `Controller`. It must return once its token is
-    /// cancelled, and must not block.
+    /// Adds any other work, such as a kube-rs `Controller`. It must return once its [`Stop`] has
+    /// completed, and must not block.
+    ///
+    /// ```
+    /// # fn fill(set: trimtab_provider::ControllerSet) -> trimtab_provider::ControllerSet {
+    /// set.task(|stop| async {
+    ///     stop.await;
+    ///     Ok(())
+    /// })
+    /// # }
+    /// ```
     #[must_use]
-    pub fn task<F>(self, task: impl FnOnce(CancellationToken) -> F + Send + 'static) -> Self
+    pub fn task<F>(self, task: impl FnOnce(Stop) -> F + Send + 'static) -> Self
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        let stop = self.0.stop.child_token();
+        let stop = Stop(Box::pin(self.0.stop.clone().cancelled_owned()));
         self.add(Member::Task(async move { task(stop).await }.boxed()))
     }
 

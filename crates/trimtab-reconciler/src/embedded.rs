@@ -22,7 +22,9 @@ const RECHECK: Duration = Duration::from_secs(15);
 /// Steps inside an existing kube-rs `Controller`, from [`Reconciler::embed`].
 ///
 /// They read live objects straight from the server and subscribe to nothing. The host keeps its
-/// watches (`owns` works, as children have owner references), its status and its finalizers.
+/// watches (`owns` works, as children have owner references), its status and its finalizers. So what
+/// hooks give to `set_status`, `set_condition` and `announce` is dropped, and the reconciler's
+/// `trigger` and `pass_timeout` do nothing.
 ///
 /// ```
 /// # use std::sync::Arc;

@@ -164,7 +164,7 @@ impl<P: Parent, D: Default + Send + 'static> From<Reconciler<P, D>> for Componen
     fn from(reconciler: Reconciler<P, D>) -> Self {
         let controller =
             Controller::new(Steps(reconciler.graph.into())).triggered_by(reconciler.trigger);
-        reconciler.timeout.into_iter().fold(controller, Controller::timeout).into()
+        reconciler.timeout.into_iter().fold(controller, Controller::pass_timeout).into()
     }
 }
 
@@ -185,8 +185,8 @@ impl<P: Parent, D: Default + Send + 'static> Reconcile for Steps<P, D> {
         Ok(needs)
     }
 
-    fn blank_status(&self) -> Option<Value> {
-        Some(serde_json::to_value(P::Status::default()).unwrap_or_default())
+    fn blank_status(&self) -> Value {
+        serde_json::to_value(P::Status::default()).unwrap_or_default()
     }
 
     fn field_manager(&self) -> Option<&str> {

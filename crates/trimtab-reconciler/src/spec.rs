@@ -33,7 +33,7 @@ where
     D: Send + 'static,
     S: IntoStep<P, D, Shape>,
 {
-    let step: Box<dyn AnyStep<P, D>> = Box::new(builder.into_step());
+    let step: Box<dyn AnyStep<P, D>> = Box::new(builder.into_step(crate::step::Seal));
     let mut policy = Policy::default();
     policy.depth = if step.has_on_diff() { Depth::Review } else { Depth::Quick };
     let capitalized = |word: &str| {
@@ -115,7 +115,7 @@ impl<P, D, K: Child> StepSpec<P, D, K> {
 
     /// Stalls if its children are not ready this long after the last change to them or the parent.
     /// They are still watched, and it goes on if they get there.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
+    pub fn ready_within(mut self, timeout: Duration) -> Self {
         self.node.timeout = Some(timeout);
         self
     }

@@ -138,7 +138,7 @@ pub(crate) fn is_written<A, F: Future>(_call: impl FnOnce(A) -> F) -> bool {
 }
 
 /// What [`step`](crate::step) takes: a [`Step`], a `fn(&Parent)`, or an `async fn(Context)`. The
-/// functions return [`Children`]. `Shape` is inferred.
+/// functions return [`Children`]. `Shape` is inferred. The trait is sealed.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a step",
     note = "pass a `fn(&Parent) -> Child`, an `async fn(Context<Parent>) -> trimtab::Result<Child>`, or a type that implements `Step`",
@@ -150,21 +150,24 @@ pub trait IntoStep<P: Parent, D: Send + 'static, Shape> {
     type Step: Step<P, D>;
 
     #[doc(hidden)]
-    fn into_step(self) -> Self::Step;
+    fn into_step(self, _: Seal) -> Self::Step;
 }
 
 mod shape {
+    /// Other crates cannot name it, and so cannot implement `IntoStep`.
+    pub struct Seal;
     pub struct Hooked;
     pub struct Plain<F, Shape>(pub(super) F, pub(super) super::PhantomData<fn() -> Shape>);
     pub struct Async<F, Shape>(pub(super) F, pub(super) super::PhantomData<fn() -> Shape>);
 }
 
+pub(crate) use shape::Seal;
 use shape::{Async, Hooked, Plain};
 
 impl<P: Parent, D: Send + 'static, S: Step<P, D>> IntoStep<P, D, Hooked> for S {
     type Step = S;
 
-    fn into_step(self) -> S {
+    fn into_step(self, _: Seal) -> S {
         self
     }
 }
@@ -176,7 +179,7 @@ where
 {
     type Step = Plain<F, Shape>;
 
-    fn into_step(self) -> Self::Step {
+    fn into_step(self, _: Seal) -> Self::Step {
         Plain(self, PhantomData)
     }
 }
@@ -200,7 +203,7 @@ where
 {
     type Step = Async<F, Shape>;
 
-    fn into_step(self) -> Self::Step {
+    fn into_step(self, _: Seal) -> Self::Step {
         Async(self, PhantomData)
     }
 }

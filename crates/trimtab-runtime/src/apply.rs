@@ -17,11 +17,10 @@ impl ApplyOptions {
         Self { manager: manager.to_owned(), dry_run: false }
     }
 
-    /// Stores nothing.
+    /// Whether the server only says what it would store.
     #[must_use]
-    pub fn dry_run(mut self) -> Self {
-        self.dry_run = true;
-        self
+    pub fn dry_run(self, dry_run: bool) -> Self {
+        Self { dry_run, ..self }
     }
 }
 
@@ -37,6 +36,12 @@ pub(crate) enum Expect<'a> {
 
 fn params(manager: &str, dry_run: bool) -> PatchParams {
     PatchParams { dry_run, ..PatchParams::apply(manager) }
+}
+
+/// An apply refuses unknown fields in any case. Field validation would have the server parse the
+/// body a second time, only to look for duplicate keys, which a JSON tree cannot have.
+fn apply_params(manager: &str, dry_run: bool) -> PatchParams {
+    params(manager, dry_run).force().validation_ignore()
 }
 
 impl Kubernetes {
@@ -77,7 +82,7 @@ impl Kubernetes {
                 "update"
             }
         };
-        let params = params(desired.manager(), dry_run).force().validation_strict();
+        let params = apply_params(desired.manager(), dry_run);
         let request =
             served.request(key.namespace.as_deref()).patch(&key.name, &params, &Patch::Apply(body));
         match (self.send(Purpose::Object(verb, key), request.map(fit_for_yaml)).await, expect) {
@@ -134,6 +139,7 @@ impl Kubernetes {
     /// # Errors
     ///
     /// [`Error::Stale`] if it has changed or gone, so this never brings a deleted object back.
+    #[doc(hidden)]
     pub async fn set_finalizers(
         &self,
         live: &Object,
@@ -151,6 +157,7 @@ impl Kubernetes {
     /// # Errors
     ///
     /// [`Error::Stale`] if the object has gone or been created anew.
+    #[doc(hidden)]
     pub async fn apply_status(
         &self,
         live: &Object,
@@ -164,7 +171,7 @@ impl Kubernetes {
             "status": status,
         });
         let (url, params) =
-            (served.request(key.namespace.as_deref()), params(manager, false).force());
+            (served.request(key.namespace.as_deref()), apply_params(manager, false));
         let (mut current, mut attempts) = (live.clone(), Contention::default());
         loop {
             // The status of a custom resource ignores the uid, so only this keeps off a namesake.

@@ -37,7 +37,7 @@ impl DeleteOptions {
 
     /// Waits this long for the object's finalizers.
     #[must_use]
-    pub fn wait(mut self, timeout: Duration) -> Self {
+    pub fn wait_for(mut self, timeout: Duration) -> Self {
         self.wait = Some(timeout);
         self
     }

@@ -25,7 +25,7 @@ mod watch;
 
 pub use apply::ApplyOptions;
 pub use cache::{Cache, Cached, Event, Listening, Query, Scope, Store, Subscription};
-pub use converge::{Applied, Convergence, Depth, Policy, SharedMemory};
+pub use converge::{Applied, Convergence, Depth, Policy};
 pub use delete::DeleteOptions;
 pub use discovery::Served;
 pub use error::{Error, Result};
@@ -38,4 +38,4 @@ pub use set::{Progress, Set};
 pub use watch::{Relation, Row, Sighting, Tree, Watch};
 // For trimtab's other crates, which pin this one's exact version.
 #[doc(hidden)]
-pub use {cache::Writer, selector::selects};
+pub use {cache::Writer, converge::SharedMemory, selector::selects};

@@ -164,9 +164,12 @@ impl Reader {
 
     fn stream(&mut self, path: &Path, stream: impl Read) -> Result<Found> {
         let mut bytes = Vec::new();
-        // One byte more than the parser accepts, so that it is the one to refuse.
+        // One byte more than the parser accepts, so that it is the one to refuse, and at once.
         let read = stream.take(yaml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
         read.map_err(|error| unreadable(path, &error))?;
+        if bytes.len() > yaml::MAX_BYTES {
+            documents(&name(path), &bytes)?;
+        }
         self.inputs.push((name(path), bytes));
         Ok([self.inputs.len() - 1].into())
     }
@@ -179,7 +182,7 @@ fn parse(inputs: &[(String, Vec<u8>)]) -> Result<Vec<Vec<Document>>> {
     let work = || loop {
         let at = next.fetch_add(1, Ordering::Relaxed);
         let Some((name, bytes)) = inputs.get(at) else { break };
-        if results[at].get_or_init(|| manifest::parse(name, bytes)).is_err() {
+        if results[at].get_or_init(|| documents(name, bytes)).is_err() {
             next.fetch_max(inputs.len(), Ordering::Relaxed);
         }
     };
@@ -193,8 +196,11 @@ fn parse(inputs: &[(String, Vec<u8>)]) -> Result<Vec<Vec<Document>>> {
         work();
     });
     // Inputs are taken in order, so any that was left out comes after an error.
-    let results = results.into_iter().filter_map(OnceLock::into_inner);
-    results.map(|result| result.map_err(|error| Error::Usage(error.to_string()))).collect()
+    results.into_iter().filter_map(OnceLock::into_inner).collect()
+}
+
+fn documents(name: &str, bytes: &[u8]) -> Result<Vec<Document>> {
+    manifest::parse(name, bytes).map_err(|error| Error::Usage(error.to_string()))
 }
 
 fn name(path: &Path) -> String {

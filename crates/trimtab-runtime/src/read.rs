@@ -36,15 +36,14 @@ impl Kubernetes {
     ///
     /// # Errors
     ///
-    /// If any page fails: there is no partial list.
+    /// If any page fails or any object cannot be read: there is no partial list.
     pub async fn list(
         &self,
         kind: &Kind,
         namespace: Option<&str>,
         selector: &Selector,
     ) -> Result<Vec<Object>> {
-        let packed = self.list_packed(kind, namespace, selector).await?;
-        Ok(packed.into_iter().map(|it| it.object()).collect())
+        self.list_packed(kind, namespace, selector).await?.iter().map(Cached::whole).collect()
     }
 
     pub(crate) async fn list_packed(

@@ -32,6 +32,19 @@ mod sealed {
 /// # Cancel safety
 ///
 /// Dropping a future abandons its request, which the server may still carry out.
+///
+/// ```no_run
+/// # use trimtab_runtime::{ApplyOptions, DeleteOptions, ImportOptions, Kind, Kubernetes, Runtime};
+/// # async fn move_knobs(cluster: Kubernetes) -> trimtab_runtime::Result<()> {
+/// let (maps, options) = (Kind::new("v1", "ConfigMap"), ImportOptions::default());
+/// if let Some(mut knobs) = cluster.import(&maps, Some("shop"), "knobs", &options).await? {
+///     knobs.set_namespace(Some("yard"));
+///     cluster.apply(knobs, &ApplyOptions::new("mover")).await?;
+///     cluster.delete(&maps, Some("shop"), "knobs", &DeleteOptions::default()).await?;
+/// }
+/// assert!(cluster.read(&maps, Some("shop"), "knobs").await?.is_none());
+/// # Ok(()) }
+/// ```
 #[async_trait]
 pub trait Runtime: sealed::Sealed + Send + Sync {
     /// Creates or updates by server-side apply, and returns what is stored; for a dry-run, what

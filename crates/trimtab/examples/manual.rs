@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use trimtab::{Result, prelude::*};
+use trimtab::prelude::*;
 
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "example.com", version = "v1", kind = "Shop", namespaced, status = "ShopStatus")]
@@ -24,7 +24,7 @@ struct ShopStatus {
 // ANCHOR_END: status
 
 // ANCHOR: inputs
-async fn login(cx: Context<Shop>) -> Result<Secret> {
+async fn login(cx: Context<Shop>) -> trimtab::Result<Secret> {
     let given: Secret = cx.get(&cx.parent().spec.login).await?;
     Ok(Secret { metadata: cx.metadata("-login"), data: given.data, ..Default::default() })
 }
@@ -44,7 +44,7 @@ struct Settings {
 impl Step<Shop> for Settings {
     type Child = ConfigMap;
 
-    async fn desired(&self, cx: &Context<Shop>) -> Result<Vec<ConfigMap>> {
+    async fn desired(&self, cx: &Context<Shop>) -> trimtab::Result<Vec<ConfigMap>> {
         let data = Some([("secret".into(), cx.child(self.login).await?.name_any())].into());
         Ok(vec![ConfigMap { metadata: cx.metadata(""), data, ..Default::default() }])
     }
@@ -57,7 +57,7 @@ fn add_settings(shops: &mut Reconciler<Shop>, login: Handle<Secret>) {
 
 // ANCHOR: fixture
 #[tokio::test]
-async fn a_missing_login_is_waited_for() -> Result<()> {
+async fn a_missing_login_is_waited_for() -> trimtab::Result<()> {
     let shop = Shop::new("corner", ShopSpec { login: "admin".into() });
     let cx = trimtab::Fixture::new(shop).context()?;
     assert!(login(cx).await.is_err_and(|error| error.is_wait()));
@@ -65,7 +65,7 @@ async fn a_missing_login_is_waited_for() -> Result<()> {
 }
 // ANCHOR_END: fixture
 
-async fn embedded(client: kube::Client) -> Result<()> {
+async fn embedded(client: kube::Client) -> trimtab::Result<()> {
     use std::{sync::Arc, time::Duration};
 
     use futures::StreamExt;

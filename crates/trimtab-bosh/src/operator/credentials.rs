@@ -62,7 +62,7 @@ impl Credentials {
         let done = cx.apply(cx.plan(desired).await?).await?;
         let mut stored = Vec::new();
         for (name, secret) in sources.secrets.iter().filter(|(name, _)| batch.get(name).is_some()) {
-            let change = done.changes().iter().find(|change| change.key().name == *secret);
+            let change = done.entries().iter().find(|change| change.key().name == *secret);
             let unstored = || Error::retry(format!("Secret {secret} was not stored"));
             stored.push((name, change.and_then(|it| it.outcome()).ok_or_else(unstored)?.parse()?));
         }

@@ -60,7 +60,7 @@ impl Step<BOSHDeployment, Work> for Rollout {
 /// A director moves the disks of a renamed group. A claim cannot be renamed, so here the group would
 /// start on empty ones, and the one that has the data would be removed.
 fn refuse_migration(deployment: &str, group: &Group, plan: &Plan) -> Result<()> {
-    let undesired = || plan.changes().iter().filter(|it| it.desired().is_none());
+    let undesired = || plan.entries().iter().filter(|it| it.desired().is_none());
     let leaves_disks = |former: &&String| {
         let name = names::group(deployment, former);
         undesired().filter_map(Change::live).any(|live| {
@@ -92,7 +92,9 @@ fn with_remedy(error: Error) -> Error {
         _ => None,
     };
     match all.iter().map(explain).collect::<Option<Vec<_>>>().filter(|all| !all.is_empty()) {
-        Some(messages) => Error::permanent(messages.join("; ")).with_reason(error.reason()),
+        Some(messages) => {
+            Error::permanent(messages.join("; ")).with_reason(error.reason().to_owned())
+        }
         None => error,
     }
 }

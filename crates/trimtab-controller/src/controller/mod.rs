@@ -32,10 +32,6 @@ use crate::{Env, Error, Needs, Pass, Preview, Result, Run, Trigger, Typed};
 ///         println!("hello, {:?}", namespace.metadata.name);
 ///         Ok(())
 ///     }
-///
-///     fn blank_status(&self) -> Option<serde_json::Value> {
-///         None
-///     }
 /// }
 ///
 /// let operator = Operator::new("greeter").with(Controller::new(Greeter));
@@ -67,10 +63,16 @@ pub trait Reconcile: Send + Sync + 'static {
         Ok(Needs::default())
     }
 
-    /// The status of a parent that has none yet, if it has the fields of
-    /// [`Status`](crate::Status). With `None`, no conditions are written.
-    fn blank_status(&self) -> Option<Value> {
-        Some(Value::Null)
+    /// Whether the parent's status has the fields of [`Status`](crate::Status), and they are this
+    /// controller's to write. By default that is so for custom resources, and not for built-in kinds.
+    fn writes_conditions(&self) -> bool {
+        !Kind::of::<Self::Parent>().key(None, "").is_built_in()
+    }
+
+    /// The status of a parent that has none yet, for a CRD that requires some of its fields.
+    #[doc(hidden)]
+    fn blank_status(&self) -> Value {
+        Value::Null
     }
 
     /// The field manager, if it is not the operator's name.
@@ -99,7 +101,7 @@ impl<R: Reconcile> Controller<R> {
 
     /// How long a pass may take before it is cut off and reported.
     #[must_use]
-    pub fn timeout(self, timeout: Duration) -> Self {
+    pub fn pass_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 
@@ -117,7 +119,7 @@ impl<R: Reconcile> Run for Controller<R> {
         needs
             .parents
             .push((Kind::of::<R::Parent>(), self.reconcile.field_manager().map(str::to_owned)));
-        needs.reported.extend(self.reconcile.blank_status().map(|_| Kind::of::<R::Parent>()));
+        needs.reported.extend(self.reconcile.writes_conditions().then(Kind::of::<R::Parent>));
         Ok(needs)
     }
 

@@ -30,7 +30,8 @@ pub(super) struct Worker<R: Reconcile> {
     manager: String,
     timeout: Duration,
     inputs: Arc<[Kind]>,
-    blank_status: Option<Value>,
+    writes_conditions: bool,
+    blank_status: Value,
     writers: RandomState,
     records: Mutex<HashMap<ObjectKey, Record<R::State>>>,
     pub(super) parents: Store,
@@ -62,6 +63,7 @@ impl<R: Reconcile> Worker<R> {
         Ok(Self {
             manager: reconcile.field_manager().unwrap_or(env.operator()).to_owned(),
             timeout: controller.timeout,
+            writes_conditions: reconcile.writes_conditions(),
             blank_status: reconcile.blank_status(),
             writers: RandomState::new(),
             records: Mutex::default(),
@@ -83,7 +85,7 @@ impl<R: Reconcile> Worker<R> {
             tracing::error!("waiting for {kind}, which the cluster does not serve; {remedy}");
         }
         self.parents.listed().await;
-        if self.blank_status.is_some() && !self.env.cluster.require(kind).await?.has_status {
+        if self.writes_conditions && !self.env.cluster.require(kind).await?.has_status {
             return Err(Error::permanent(format!(
                 "the CRD of {kind} has no status subresource; give it `status = \"trimtab::Status\"` and install it again"
             )));
@@ -185,7 +187,7 @@ impl<R: Reconcile> Worker<R> {
             Host::Controller(watched),
         );
         // The CRD may require fields of the status that no hook has set yet.
-        for (name, blank) in self.blank_status.iter().filter_map(Value::as_object).flatten() {
+        for (name, blank) in self.blank_status.as_object().into_iter().flatten() {
             let status = &mut pass.0.notes.lock().status;
             if (status.is_null() || status.is_object()) && status[name].is_null() {
                 status[name] = blank.clone();

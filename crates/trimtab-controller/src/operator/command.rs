@@ -105,20 +105,50 @@ enum LogFormat {
 impl Operator {
     /// Runs the operator's command line: `run`, `plan` or `manifests`. It sets up logging, unless
     /// the program has, and stops on SIGTERM or Ctrl-C.
+    ///
+    /// Return the result from `main`. Three seconds later the process is ended in any case, since
+    /// Tokio would wait for ever for a hook that blocks.
     pub async fn main(self) -> ExitCode {
         let command = Main::command()
             .name(self.name.to_string())
             .about(format!("The {} operator", self.name));
         let matches = command.get_matches();
-        match Main::from_arg_matches(&matches) {
-            Ok(main) => self.execute(main.operator, &[]).await,
-            Err(error) => error.exit(),
-        }
+        let main = Main::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let code = self.dispatch(main.operator, &[]).await;
+        std::thread::spawn(move || {
+            std::thread::sleep(Duration::from_secs(3));
+            std::process::exit(code.into());
+        });
+        code.into()
     }
 
     /// As [`main`](Self::main), for a program with a command line of its own. `words` are the
     /// arguments that lead to these subcommands, for the Deployment that `manifests` prints.
+    ///
+    /// It never ends the process. If a hook may block for ever, end the Tokio runtime with
+    /// `shutdown_background`.
+    ///
+    /// ```no_run
+    /// # use clap::Parser;
+    /// # use trimtab_controller::{Component, Operator, OperatorArgs};
+    /// #[derive(Parser)]
+    /// struct Args {
+    ///     #[arg(long)]
+    ///     fuel: String,
+    ///     #[command(flatten)]
+    ///     operator: OperatorArgs,
+    /// }
+    ///
+    /// # async fn run(kilns: fn(&str) -> Component) -> std::process::ExitCode {
+    /// let Args { fuel, operator } = Args::parse();
+    /// Operator::new("kilns").with(kilns(&fuel)).execute(operator, &["--fuel", &fuel]).await
+    /// # }
+    /// ```
     pub async fn execute(self, args: OperatorArgs, words: &[&str]) -> ExitCode {
+        self.dispatch(args, words).await.into()
+    }
+
+    async fn dispatch(self, args: OperatorArgs, words: &[&str]) -> u8 {
         let result = match args.command {
             Command::Run(args) => self.run_command(args).await,
             Command::Plan { parent, scope } => {
@@ -131,10 +161,10 @@ impl Operator {
                 self.scoped(ScopeArgs { namespace: watch, selector }).print_manifests(&install)
             }
         };
-        ExitCode::from(result.unwrap_or_else(|error| {
+        result.unwrap_or_else(|error| {
             eprintln!("error: {}", printable(&error.to_string()));
             FAILED
-        }))
+        })
     }
 
     fn scoped(mut self, scope: ScopeArgs) -> Self {
@@ -159,14 +189,7 @@ impl Operator {
             };
             operator.listener = Some(listener.map_err(explain)?);
         }
-        let result = operator.run(signal()?).await;
-        // Dropping the runtime would wait for ever for a hook that blocks.
-        let code = if result.is_ok() { 0 } else { FAILED };
-        std::thread::spawn(move || {
-            std::thread::sleep(Duration::from_secs(3));
-            std::process::exit(code.into());
-        });
-        result.map(|()| 0)
+        operator.run(signal()?).await.map(|()| 0)
     }
 
     fn print_manifests(&self, install: &Install) -> Result<u8> {

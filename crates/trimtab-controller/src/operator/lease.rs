@@ -29,6 +29,8 @@ use crate::{Env, Error};
 pub(super) fn lease_name(operator: &str, scope: &Scope, selector: &kube::core::Selector) -> String {
     let mut terms: Vec<_> = selector.clone().into_iter().map(|term| term.to_string()).collect();
     terms.sort();
+    // The Deployment that `manifests` prints repeats the program's own selector as a flag.
+    terms.dedup();
     let namespaces: Vec<_> = scope.names().collect();
     if namespaces.is_empty() && terms.is_empty() {
         return operator.to_owned();
@@ -224,6 +226,22 @@ impl Election {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_selector_names_one_lease_however_often_and_in_whatever_order_it_is_given() {
+        let name = |selector| {
+            lease_name(
+                "kilns",
+                &Scope::default(),
+                &trimtab_runtime::parse_selector(selector).unwrap(),
+            )
+        };
+        assert_eq!(
+            name("fuel=gas,size in (1,2)"),
+            name("size in (1,2),fuel=gas,fuel=gas,size in (1,2)")
+        );
+        assert_ne!(name("fuel=gas"), name("fuel=wood"));
+    }
 
     #[test]
     fn the_name_is_pinned_because_a_change_gives_two_leaders_during_an_upgrade() {

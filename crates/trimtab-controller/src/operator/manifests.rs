@@ -43,6 +43,13 @@ impl Operator {
     /// # Errors
     ///
     /// If the operator is put together wrongly.
+    ///
+    /// ```
+    /// # use trimtab_controller::{Install, Operator};
+    /// let objects = Operator::new("kilns").manifests(&Install::new("yard").image("kilns:1"))?;
+    /// assert!(objects.iter().any(|it| it.key().to_string() == "Deployment yard/kilns"));
+    /// # Ok::<(), trimtab_controller::Error>(())
+    /// ```
     pub fn manifests(&self, install: &Install) -> Result<Vec<Object>> {
         let needs = self.needs()?;
         // Two installations that differ in scope get objects of their own.

@@ -78,6 +78,14 @@ impl Operator {
     /// # Errors
     ///
     /// If the cluster cannot be read or `only` names no parent. A failing step is part of the answer.
+    ///
+    /// ```no_run
+    /// # async fn run(operator: trimtab_controller::Operator) -> trimtab_controller::Result<()> {
+    /// for preview in operator.plan(Some("yard/small")).await? {
+    ///     println!("{}: {}", preview.step, preview.plan.summary());
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn plan(self, only: Option<&str>) -> Result<Vec<Preview>> {
         let (_, env) = self.connect(&Gate::closed()).await?;
         let previews =

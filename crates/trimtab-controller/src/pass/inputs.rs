@@ -46,12 +46,46 @@ impl Pass {
         }
     }
 
-    /// Reads one typed input, as [`read`](Self::read) does. The namespace defaults to the parent's.
+    /// An input in the parent's namespace, or a cluster-scoped one.
     ///
     /// # Errors
     ///
-    /// Also if the object does not fit `K`.
-    pub async fn get<K: Typed>(&self, namespace: Option<&str>, name: &str) -> Result<Option<K>> {
+    /// Waits if it does not exist, and fails as [`read`](Self::read) does or if it does not fit `K`.
+    pub async fn get<K: Typed>(&self, name: &str) -> Result<K> {
+        self.get_opt(name).await?.ok_or_else(|| missing::<K>(name))
+    }
+
+    /// The same, in another namespace.
+    ///
+    /// # Errors
+    ///
+    /// As [`get`](Self::get).
+    pub async fn get_in<K: Typed>(&self, namespace: &str, name: &str) -> Result<K> {
+        let found = self.get_opt_in(namespace, name).await?;
+        found.ok_or_else(|| missing::<K>(&format!("{namespace}/{name}")))
+    }
+
+    /// As [`get`](Self::get), for an input that may be missing.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be read.
+    pub async fn get_opt<K: Typed>(&self, name: &str) -> Result<Option<K>> {
+        self.find(None, name).await
+    }
+
+    /// The same, in another namespace.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be read.
+    pub async fn get_opt_in<K: Typed>(&self, namespace: &str, name: &str) -> Result<Option<K>> {
+        self.find(Some(namespace), name).await
+    }
+
+    /// The namespace defaults to the parent's.
+    #[doc(hidden)]
+    pub async fn find<K: Typed>(&self, namespace: Option<&str>, name: &str) -> Result<Option<K>> {
         let kind = Kind::of::<K>();
         let namespace = namespace
             .or(self.parent().key().namespace.as_deref())
@@ -64,4 +98,8 @@ impl Pass {
         let found = self.read(Query::get(kind, namespace, name)).await?;
         Ok(found.first().map(Object::parse).transpose()?)
     }
+}
+
+fn missing<K: Typed>(name: &str) -> Error {
+    Error::wait(format!("{} {name} does not exist", K::kind(&()))).with_reason("InputMissing")
 }

@@ -21,6 +21,18 @@ use crate::{
 /// One pass over one parent. Clones are the same pass.
 ///
 /// What it collects (conditions, status fields, changes) is reported once, when the pass ends.
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+/// # use trimtab_controller::{Pass, Result};
+/// # use trimtab_runtime::{ApplyOptions, Runtime};
+/// # async fn reconcile(pass: Pass, settings: fn(&Secret) -> ConfigMap) -> Result<()> {
+/// let login: Secret = pass.get("login").await?;
+/// let child = pass.own(&settings(&login)).await?;
+/// pass.cluster().apply(child, &ApplyOptions::new(pass.field_manager())).await?;
+/// pass.set_condition("Configured", true, "Applied", "")
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Pass(pub(crate) Arc<Inner>);
 
@@ -130,7 +142,7 @@ impl Pass {
     }
 
     /// The field manager.
-    pub fn manager(&self) -> &str {
+    pub fn field_manager(&self) -> &str {
         &self.0.manager
     }
 
@@ -202,7 +214,7 @@ impl Pass {
     /// # Errors
     ///
     /// If it does not fit `S`.
-    pub fn edit_status<S: Serialize + DeserializeOwned + Default>(
+    pub fn set_status<S: Serialize + DeserializeOwned + Default>(
         &self,
         edit: impl FnOnce(&mut S),
     ) -> Result<()> {
@@ -234,6 +246,7 @@ impl Pass {
     }
 
     /// Reports what a step would change.
+    #[doc(hidden)]
     pub fn previewed(&self, preview: Preview) {
         self.0.notes.lock().previews.push(preview);
     }

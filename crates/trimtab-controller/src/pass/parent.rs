@@ -1,6 +1,7 @@
 //! What a pass asks of, and does to, the parent itself.
 
-use trimtab_core::Object;
+use serde::Serialize;
+use trimtab_core::{Lifetime, Object, Owner, names};
 use trimtab_runtime::{Error as RuntimeError, Kind, Runtime};
 
 use super::Pass;
@@ -9,6 +10,23 @@ use crate::{Error, Result, tenancy::finalizer_write};
 impl Pass {
     pub(crate) fn current(&self) -> Object {
         self.0.notes.lock().written.clone().unwrap_or_else(|| self.parent().clone())
+    }
+
+    /// Makes `child` this parent's, ready to be applied: with the parent's namespace unless it has
+    /// its own, an owner reference where that is legal, and the marks by which a change to it calls
+    /// for another pass. Its kind must be among the [`Needs`](crate::Needs)' children.
+    ///
+    /// # Errors
+    ///
+    /// If it has no name, or its kind is not served.
+    pub async fn own(&self, child: &(impl Serialize + Sync)) -> Result<Object> {
+        let mut child = Object::from_typed(child)?;
+        let namespaced = self.cluster().require(&Kind::from(&child)).await?.namespaced;
+        let namespace = child.key().namespace.as_ref().or(self.parent().key().namespace.as_ref());
+        child.set_namespace(namespace.filter(|_| namespaced).cloned().as_deref());
+        Owner::parent(self.field_manager(), self.parent()).mark(&mut child, Lifetime::Bound);
+        child.set_label(names::OPERATOR, self.operator());
+        Ok(child)
     }
 
     /// Stores a finalizer on the parent, if it is not there yet. Outside a controller, and in a
@@ -37,7 +55,8 @@ impl Pass {
         let _turn = self.0.writing.lock().await;
         let parent = self.current();
         let (tenancy, change) = (watched.tenancy.as_ref(), (finalizer, present));
-        let Some(write) = finalizer_write(self.cluster(), tenancy, &parent, self.manager(), change)
+        let Some(write) =
+            finalizer_write(self.cluster(), tenancy, &parent, self.field_manager(), change)
         else {
             return Ok(());
         };

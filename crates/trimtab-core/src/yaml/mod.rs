@@ -39,6 +39,7 @@ pub struct Document {
     /// The line on which the content starts, from 1.
     pub line: usize,
     /// The line of each item, where the document is a list or has one under the key `items`.
+    #[doc(hidden)]
     pub item_lines: Vec<usize>,
 }
 

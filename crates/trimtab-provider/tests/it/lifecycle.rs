@@ -7,10 +7,7 @@ use kube::{
     api::{DeleteParams, Patch},
 };
 use serde_json::json;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
-};
+use tokio::net::TcpListener;
 use trimtab_provider::{Provider, ProviderConfig};
 use trimtab_testkit::{Cluster, Fault, Match, Verb, eventually, until, until_gone};
 
@@ -290,9 +287,7 @@ async fn a_pass_that_outlives_the_abort_holds_back_the_next_set_and_metrics_say_
     let until_metric = async |name: &str, value: u32| {
         let line = format!("trimtab_{name}{{kind=\"ProviderConfig\"}} {value}\n");
         eventually(&line, || async {
-            let (mut stream, mut text) = (TcpStream::connect(address).await?, String::new());
-            stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await?;
-            stream.read_to_string(&mut text).await?;
+            let (_, text) = trimtab_testkit::probe(address, "/metrics").await?;
             ensure!(text.contains(&line), "{text}");
             Ok(())
         })
@@ -347,7 +342,11 @@ async fn it_runs_alone_with_a_chosen_finalizer_and_label() -> Result<()> {
     apply::<Kiln>(&kilns, "big", json!({"metadata": {"labels": {"yard": "north"}}, "spec": {}}))
         .await?;
     let provider = rig.provider().finalizer("example.com/mine").label("yard");
-    let running = tokio::spawn(provider.run_alone("alone", cluster.client(), rig.shutdown.clone()));
+    let running = tokio::spawn(provider.run_alone(
+        "alone",
+        cluster.client(),
+        rig.shutdown.clone().cancelled_owned(),
+    ));
     rig.until_lines("north fires big", 1).await;
     rig.shutdown.cancel();
     running.await?.unwrap();

@@ -103,7 +103,7 @@ impl Starter for Workshop {
         Ok(set.task(|stop| async move {
             let _ending = Ending(workshop.clone(), name.clone());
             workshop.note(format!("{name} runs")).await?;
-            stop.cancelled().await;
+            stop.await;
             workshop.note(format!("{name} stops")).await
         }))
     }

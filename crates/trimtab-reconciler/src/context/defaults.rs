@@ -67,10 +67,10 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     /// # Errors
     ///
     /// If any fails. The others of its rank are still made and reported.
-    pub async fn apply(&self, mut plan: Plan) -> Result<Plan> {
+    pub async fn apply(&self, plan: Plan) -> Result<Plan> {
         let (pass, owner) = (self.pass(), &self.run.owner);
         let outlives = self.node().is_some_and(|node| node.policy.lifetime == Lifetime::Kept);
-        let children = || plan.changes().iter().filter(|change| change.desired().is_some());
+        let children = || plan.entries().iter().filter(|change| change.desired().is_some());
         if !pass.parent().is_terminating() {
             if !outlives && children().any(|change| !owner.can_reference(change.key())) {
                 pass.add_finalizer(&self.run.finalizer()).await?;
@@ -83,10 +83,6 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
                 pass.confirm_parent(live.any(|live| may_replace || owner.has_released(live)))
                     .await?;
             }
-        }
-        if !plan.has_changes() {
-            plan.retain(|change| change.desired().is_some());
-            return Ok(plan);
         }
         // Boxed, or every pass would move the large state of writes that few of them make.
         let applied = Box::pin(self.convergence(|_| true).apply(plan)).await;
@@ -102,6 +98,15 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     ///
     /// Waits at the first stage that is not ready, so nothing of this step's kinds is pruned until
     /// the last one is. Fails if a write or a child does.
+    ///
+    /// ```
+    /// # use trimtab_controller::Result;
+    /// # use trimtab_core::Plan;
+    /// # use trimtab_reconciler::{Context, Parent};
+    /// async fn canary_first(cx: &Context<impl Parent>, plan: Plan) -> Result<Plan> {
+    ///     cx.apply_in_stages(plan, |change| !change.key().name.ends_with("-canary")).await
+    /// }
+    /// ```
     pub async fn apply_in_stages<S: Ord>(
         &self,
         plan: Plan,
@@ -114,7 +119,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         for plan in stages.into_values() {
             let applied = self.apply(plan).await?;
             let mut states = Vec::new();
-            for change in applied.changes() {
+            for change in applied.entries() {
                 states.push(match change.outcome() {
                     Some(child) => (change.key(), self.readiness(child).await?),
                     None => (change.key(), Readiness::Missing),
@@ -170,6 +175,16 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     ///
     /// Waits until they are ready. Fails if one fails, or if their kind is not declared with
     /// [`makes`](crate::Reconciler::makes).
+    ///
+    /// ```
+    /// # use k8s_openapi::api::batch::v1::{Job, JobSpec};
+    /// # use trimtab_controller::Result;
+    /// # use trimtab_reconciler::{Context, Parent};
+    /// async fn back_up(cx: &Context<impl Parent>, spec: JobSpec) -> Result<()> {
+    ///     let job = Job { metadata: cx.metadata("-backup"), spec: Some(spec), status: None };
+    ///     cx.ensure(vec![job]).await.map(drop)
+    /// }
+    /// ```
     pub async fn ensure<K: Child>(&self, children: Vec<K>) -> Result<Vec<K>> {
         let parent = self.pass().parent();
         if !parent.is_terminating() || self.step.is_some() {
@@ -187,7 +202,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
             }
             done => done?,
         };
-        let live: Vec<_> = done.changes().iter().filter_map(Change::outcome).collect();
+        let live: Vec<_> = done.entries().iter().filter_map(Change::outcome).collect();
         let mut states = Vec::new();
         for child in &live {
             states.push((child.key(), self.readiness(child).await?));

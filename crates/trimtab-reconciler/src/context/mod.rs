@@ -11,6 +11,18 @@ use trimtab_controller::{Pass, Result};
 use crate::{Parent, graph::Node, run::Run};
 
 /// One pass, as one step or the parent's hooks see it. Cloning it is cheap.
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::Secret;
+/// # use trimtab_controller::Result;
+/// # use trimtab_reconciler::{Context, Parent};
+/// /// The hooks of one pass share a counter.
+/// async fn login<P: Parent>(cx: Context<P, u32>) -> Result<Secret> {
+///     let given: Secret = cx.get("admin").await?;
+///     cx.data(|copies| *copies += 1);
+///     Ok(Secret { metadata: cx.metadata("-login"), data: given.data, ..Default::default() })
+/// }
+/// ```
 pub struct Context<P, D = ()> {
     pub(crate) run: Arc<Run<P, D>>,
     /// `None` in the parent's hooks.
@@ -65,7 +77,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     ///
     /// If it cannot be decoded or encoded.
     pub fn set_status(&self, edit: impl FnOnce(&mut P::Status)) -> Result<()> {
-        self.pass().edit_status(edit)
+        self.pass().set_status(edit)
     }
 
     /// Reports a condition of the user's own, with a CamelCase `reason`. It is removed by the next

@@ -14,20 +14,25 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     ///
     /// Waits if it does not exist, and fails if it cannot be read.
     pub async fn get<K: Typed>(&self, name: &str) -> Result<K> {
-        let missing = || {
-            Error::wait(format!("{} {name} does not exist", K::kind(&())))
-                .with_reason("InputMissing")
-        };
-        self.get_opt(name).await?.ok_or_else(missing)
+        self.pass().get(name).await
     }
 
-    /// The same, for an input that may be missing.
+    /// The same, in another namespace.
+    ///
+    /// # Errors
+    ///
+    /// As [`get`](Self::get).
+    pub async fn get_in<K: Typed>(&self, namespace: &str, name: &str) -> Result<K> {
+        self.pass().get_in(namespace, name).await
+    }
+
+    /// As [`get`](Self::get), for an input that may be missing.
     ///
     /// # Errors
     ///
     /// If it cannot be read.
     pub async fn get_opt<K: Typed>(&self, name: &str) -> Result<Option<K>> {
-        self.pass().get(None, name).await
+        self.pass().get_opt(name).await
     }
 
     /// The same, in another namespace.
@@ -36,7 +41,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     ///
     /// If it cannot be read.
     pub async fn get_opt_in<K: Typed>(&self, namespace: &str, name: &str) -> Result<Option<K>> {
-        self.pass().get(Some(namespace), name).await
+        self.pass().get_opt_in(namespace, name).await
     }
 
     /// The inputs with these labels in the parent's namespace, or anywhere if it has none, by name.

@@ -68,7 +68,7 @@ impl<P, D> Run<P, D> {
         pass: Pass,
         live: Vec<Store>,
     ) -> Context<P, D> {
-        let owner = Owner::parent(pass.manager(), pass.parent());
+        let owner = Owner::parent(pass.field_manager(), pass.parent());
         let run = Self {
             graph,
             parent,
@@ -88,7 +88,7 @@ impl<P, D> Run<P, D> {
 }
 
 fn default_finalizer(pass: &Pass) -> String {
-    format!("trimtab.dev/{}", pass.manager())
+    format!("trimtab.dev/{}", pass.field_manager())
 }
 
 /// Our finalizers on the parent. The default one stays ours after another has been chosen.
@@ -111,7 +111,7 @@ pub(crate) async fn pass<P: Parent, D: Default + Send + 'static>(
         Some((watched, _)) if !is_terminating => watched.to_vec(),
         // Once the finalizer is gone nobody looks again, so a teardown trusts no cache.
         _ => {
-            let owner = Owner::parent(pass.manager(), pass.parent());
+            let owner = Owner::parent(pass.field_manager(), pass.parent());
             Convergence::list(pass.cluster(), &owner, &graph.needs.child_kinds(), &pass.scope())
                 .await?
         }

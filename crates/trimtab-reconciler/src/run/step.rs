@@ -59,14 +59,14 @@ async fn converge<P: Parent, D: Send + 'static>(cx: &Context<P, D>, index: usize
 
 /// The desired objects that exist, as far as the plan knows.
 fn stored(plan: &Plan) -> impl Iterator<Item = (ObjectKey, Object)> {
-    let desired = plan.changes().iter().filter(|change| change.desired().is_some());
+    let desired = plan.entries().iter().filter(|change| change.desired().is_some());
     desired.filter_map(|it| Some((it.key().clone(), it.outcome().or(it.live())?.clone())))
 }
 
 /// Tells the pruning what hooks have added to the plan, and which deletes they have taken out.
 fn settle<P, D>(cx: &Context<P, D>, index: usize, plan: &Plan) {
     let progress = &mut *cx.run.progress.lock();
-    for change in plan.changes().iter().filter(|change| change.desired().is_some()) {
+    for change in plan.entries().iter().filter(|change| change.desired().is_some()) {
         progress.desired.entry(change.key().clone()).or_insert(index);
     }
     let agreed: HashSet<_> = plan.with(Action::Delete).map(Change::key).collect();
@@ -154,7 +154,7 @@ async fn preview<P: Parent, D: Send + 'static>(cx: &Context<P, D>, index: usize)
         let (_, plan) = decide(cx, index).await?;
         let mut is_settled = plan.to_apply().next().is_none();
         for child in
-            plan.changes().iter().filter(|it| it.desired().is_some()).filter_map(Change::live)
+            plan.entries().iter().filter(|it| it.desired().is_some()).filter_map(Change::live)
         {
             is_settled = is_settled && cx.readiness(child).await? == Readiness::Ready;
         }
@@ -185,7 +185,7 @@ async fn preview<P: Parent, D: Send + 'static>(cx: &Context<P, D>, index: usize)
             Some(Error::permanent(format!("{} needs `.replace()` on its step", change.key())));
     }
 
-    let mut children: Vec<_> = plan.changes().iter().filter_map(foreseen).collect();
+    let mut children: Vec<_> = plan.entries().iter().filter_map(foreseen).collect();
     children.sort_by(|one, other| one.key().cmp(other.key()));
     let mut progress = cx.run.progress.lock();
     progress.children.insert(index, children);

@@ -74,7 +74,7 @@ async fn doomed<P: Parent, D: Send + 'static>(cx: &Context<P, D>) -> Result<Vec<
     });
     let mut plan: Plan = children.into_iter().map(Change::delete).collect();
     prune::spare_containers(cx, &mut plan).await?;
-    Ok(plan.changes().iter().filter_map(Change::live).cloned().collect())
+    Ok(plan.entries().iter().filter_map(Change::live).cloned().collect())
 }
 
 /// Whether nothing is left that may depend on `child`.

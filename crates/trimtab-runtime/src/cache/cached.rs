@@ -3,7 +3,7 @@ use std::sync::Arc;
 use trimtab_core::{Object, ObjectKey};
 
 use super::{Name, Packed, text::Compressor};
-use crate::Kind;
+use crate::{Error, Kind, Result};
 
 /// An object in a cache. Everything but [`object`](Self::object) is cheap.
 #[derive(Clone, Debug)]
@@ -22,9 +22,19 @@ impl Cached {
         self
     }
 
-    /// Unpacks it.
+    /// Unpacks it. Of an object that is nested more than 128 levels deep, only some metadata is left.
     pub fn object(&self) -> Object {
         self.packed.unpack(&self.kind)
+    }
+
+    /// Unpacks it for a reader who would take a missing part for an empty one.
+    pub(crate) fn whole(&self) -> Result<Object> {
+        self.packed.unpack_whole(&self.kind).ok_or_else(|| {
+            Error::Usage(format!(
+                "cannot read {}: it is nested more than 128 levels deep; flatten or delete it",
+                self.key()
+            ))
+        })
     }
 
     /// Its identity.

@@ -51,10 +51,12 @@ impl Packed {
     /// An object that is nested deeper than JSON is read keeps only its head. That has no proof of
     /// ownership and fits no parent's type, so it fails alone and is not touched.
     pub(super) fn unpack(&self, kind: &Kind) -> Object {
-        let json = self.json.get();
-        let whole = serde_json::from_str(&json).ok().and_then(|it| with_kind(kind, it).ok());
-        let head = || with_kind(kind, Head::read(&json).ok()?.into_value()).ok();
-        whole.or_else(head).expect("it had an identity when it was packed")
+        let head = || with_kind(kind, Head::read(&self.json.get()).ok()?.into_value()).ok();
+        self.unpack_whole(kind).or_else(head).expect("it had an identity when it was packed")
+    }
+
+    pub(super) fn unpack_whole(&self, kind: &Kind) -> Option<Object> {
+        with_kind(kind, serde_json::from_str(&self.json.get()).ok()?).ok()
     }
 }
 

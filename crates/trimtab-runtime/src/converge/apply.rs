@@ -2,7 +2,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use trimtab_core::{Action, Change, Desired, Object, Plan, rank};
 
-use super::{Convergence, Depth, definitions::defined_by, each};
+use super::{CONCURRENCY, Convergence, Depth, definitions::defined_by, each};
 use crate::{Error, Kind, Result, Served, apply::Expect, contention::Contention, takeover};
 
 /// How long the server gets to start using a definition that was just changed.
@@ -37,8 +37,11 @@ impl Convergence {
         }
         let mut defined = Vec::new();
         for changes in ranks.into_values() {
-            let (applied, result) =
-                each(changes.into_iter().map(|it| self.carry_out(it, &defined)).collect()).await;
+            let (applied, result) = each(
+                CONCURRENCY,
+                changes.into_iter().map(|it| self.carry_out(it, &defined)).collect(),
+            )
+            .await;
             defined.extend(
                 applied.iter().filter_map(Change::outcome).flat_map(defined_by).map(|it| it.kind),
             );
@@ -190,7 +193,8 @@ impl Convergence {
         let updates =
             plan.with(Action::Update).filter_map(|change| Some((change.live()?, change.adopts())));
         let (cleaned, result) =
-            each(updates.map(|(live, adopts)| self.take_over(live, adopts)).collect()).await;
+            each(CONCURRENCY, updates.map(|(live, adopts)| self.take_over(live, adopts)).collect())
+                .await;
         if let Err(error) = result {
             tracing::warn!("cannot clean up after client-side apply: {error}");
         }

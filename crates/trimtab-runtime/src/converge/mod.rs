@@ -21,6 +21,9 @@ use crate::{Error, Kind, Kubernetes, Result, Served, Store, Writer};
 /// How many requests one convergence has in flight at most.
 const CONCURRENCY: usize = 16;
 
+/// Each list in flight takes a connection, whose handshake costs more than most lists do.
+const LISTS: usize = 9;
+
 /// A [`Memory`] that outlasts one [`Convergence`]. Clones are the same memory.
 #[derive(Clone, Debug, Default)]
 pub struct SharedMemory(Arc<Mutex<Memory>>);
@@ -51,7 +54,7 @@ type Progress = dyn Fn(&Change) + Send + Sync;
 /// let convergence = Convergence::new(cluster, owner, live, Policy::default());
 ///
 /// let mut plan = convergence.plan(convergence.locate(desired).await?).await?;
-/// plan.extend(convergence.unwanted(|key| plan.changes().iter().any(|it| it.key() == key)).await?);
+/// plan.extend(convergence.unwanted(|key| plan.entries().iter().any(|it| it.key() == key)).await?);
 /// convergence.apply(plan.clone()).await.result?;
 /// convergence.prune(plan).await.result?;
 /// # Ok(()) }
@@ -95,11 +98,14 @@ impl Convergence {
         let (label, ids) = owner.label();
         let selector =
             kube::core::Expression::In(label.to_owned(), ids.iter().cloned().collect()).into();
-        all(kinds.iter().map(|kind| Store::list(cluster, kind, scope, &selector)).collect()).await
+        let lists = kinds.iter().map(|kind| Store::list(cluster, kind, scope, &selector)).collect();
+        let (stores, result) = each(LISTS.div_ceil(scope.parts(true).len()), lists).await;
+        result.map(|()| stores)
     }
 
     /// Keeps the server's answers in `memory`, to spare later convergences the same questions.
     #[must_use]
+    #[doc(hidden)]
     pub fn remembering(self, memory: SharedMemory) -> Self {
         Self { memory, ..self }
     }
@@ -141,27 +147,24 @@ impl Convergence {
 
 /// Runs them all, a bounded number at a time, and returns their results in order or every error.
 async fn all<T>(work: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
-    let (done, result) = each(work).await;
+    let (done, result) = each(CONCURRENCY, work).await;
     result.map(|()| done)
 }
 
-/// As [`all`], but also returns what succeeded.
-async fn each<T>(work: Vec<impl Future<Output = Result<T>>>) -> (Vec<T>, Result<()>) {
+/// As [`all`], but `at_once` at a time, and it also returns what succeeded.
+async fn each<T>(
+    at_once: usize,
+    work: Vec<impl Future<Output = Result<T>>>,
+) -> (Vec<T>, Result<()>) {
+    // Unordered, so that a slow object holds up only its own place.
+    let numbered = work.into_iter().enumerate().map(|(at, it)| it.map(move |it| (at, it)));
+    let running = futures::stream::iter(Vec::from_iter(numbered)).buffer_unordered(at_once);
     let (mut done, mut errors) = (Vec::new(), Vec::new());
-    let mut take = |result| match result {
-        Ok(value) => done.push(value),
-        Err(error) => errors.push(error),
-    };
-    // Most steps have one child, and a set of futures costs more than finding it unchanged.
-    if work.len() <= 1 {
-        for only in work {
-            take(Box::pin(only).await);
+    for result in running.collect::<BTreeMap<_, _>>().await.into_values() {
+        match result {
+            Ok(value) => done.push(value),
+            Err(error) => errors.push(error),
         }
-    } else {
-        // Unordered, so that a slow object holds up only its own place.
-        let numbered = work.into_iter().enumerate().map(|(at, it)| it.map(move |it| (at, it)));
-        let running = futures::stream::iter(Vec::from_iter(numbered)).buffer_unordered(CONCURRENCY);
-        running.collect::<BTreeMap<_, _>>().await.into_values().for_each(take);
     }
     (done, Error::join(errors))
 }

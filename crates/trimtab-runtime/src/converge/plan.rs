@@ -123,7 +123,7 @@ impl Convergence {
         let answers = all(questions.collect()).await?;
         let mut plan = classified.answer(answers.into_iter().flatten(), &mut self.memory.0.lock());
 
-        for change in plan.changes_mut() {
+        for change in plan.entries_mut() {
             if adopted.contains(change.key()) {
                 change.adopt();
             }

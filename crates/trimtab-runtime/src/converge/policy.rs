@@ -3,7 +3,7 @@ use std::time::Duration;
 use trimtab_core::{Lifetime, Mode};
 
 /// How much a plan finds out before anything is written.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Depth {
     /// Nobody looks at the plan, so a doubt is an update and applying it settles the matter.

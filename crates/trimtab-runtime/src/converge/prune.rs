@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use trimtab_core::{Action, Change, Claim, Object, ObjectKey, Plan, by_deletion_turn};
 
-use super::{Applied, Convergence, each};
+use super::{Applied, CONCURRENCY, Convergence, each};
 use crate::{DeleteOptions, Error, Kind, Result, Served, contention::Contention};
 
 impl Convergence {
@@ -51,7 +51,7 @@ impl Convergence {
                 self.progress.iter().for_each(|report| report(&change));
                 Ok(change)
             });
-            let (deleted, result) = each(deletes.collect()).await;
+            let (deleted, result) = each(CONCURRENCY, deletes.collect()).await;
             done.extend(deleted);
             if result.is_err() {
                 return Applied { done, result };

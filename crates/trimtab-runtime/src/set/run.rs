@@ -12,7 +12,7 @@ impl Set {
         (self.report)(Progress::Planned(&plan));
         // Nobody has reviewed this plan, so an object that turns up meanwhile is judged afresh.
         let convergence = self.convergence(&live, Depth::Quick);
-        let desired = plan.changes().iter().filter_map(Change::desired);
+        let desired = plan.entries().iter().filter_map(Change::desired);
         let desired: Vec<_> = desired.map(|it| (it.object().into(), it.key().clone())).collect();
         let keys: Vec<_> = desired.iter().map(|(_, key)| key.clone()).collect();
 
@@ -78,7 +78,7 @@ impl Set {
                 return Some(Error::Immutable { key: change.key().clone().into(), fields });
             }
             let member =
-                plan.changes().iter().find(|it| it.live().is_some() && live.holds(it.key()))?;
+                plan.entries().iter().find(|it| it.live().is_some() && live.holds(it.key()))?;
             Some(Error::Usage(format!(
                 "replacing {} would destroy {}; undo that change, or prune both first",
                 change.key(),

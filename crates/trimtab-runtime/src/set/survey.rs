@@ -2,15 +2,11 @@
 
 use std::collections::HashSet;
 
-use futures::{StreamExt, stream};
 use kube::core::{Expression, Selector};
 use trimtab_core::{Action, Change, Inventory, Object, ObjectKey, Plan, names};
 
 use super::{Ledger, Progress, Set};
 use crate::{Convergence, Depth, Error, Kind, Manifests, Policy, Result, Scope, Store};
-
-/// Each list in flight takes a connection, whose handshake costs more than most lists do.
-const LISTS: usize = 9;
 
 pub(super) struct Survey<'a> {
     pub(super) ledger: Ledger<'a>,
@@ -41,10 +37,10 @@ impl Set {
         let convergence = self.convergence(&live, depth);
         let mut plan = convergence.plan(objects).await?;
 
-        let desired: HashSet<_> = plan.changes().iter().map(|it| it.key().clone()).collect();
+        let desired: HashSet<_> = plan.entries().iter().map(|it| it.key().clone()).collect();
         let others = convergence.owned(|key| desired.contains(key)).await?;
         plan.extend(others.into_iter().map(Change::delete));
-        for change in plan.changes_mut().iter_mut().filter(|it| it.action() == Action::Delete) {
+        for change in plan.entries_mut().iter_mut().filter(|it| it.action() == Action::Delete) {
             if !self.prune {
                 change.spare("pruning is off".into());
             } else if self.is_home(change) {
@@ -102,18 +98,7 @@ impl Set {
         let mut kinds = Vec::from_iter(desired.iter().map(Kind::from).collect::<HashSet<_>>());
         // Definitions are by far the largest, so the others are listed meanwhile.
         kinds.sort_by_key(|kind| kind.resource().kind != "CustomResourceDefinition");
-        let lists: Vec<_> =
-            kinds.chunks(1).map(|kind| Convergence::list(cluster, &owner, kind, &scope)).collect();
-        let at_once = LISTS.div_ceil(scope.parts(true).len().max(1));
-        let (mut live, mut errors) = (Vec::new(), Vec::new());
-        let mut lists = stream::iter(lists).buffer_unordered(at_once);
-        while let Some(stores) = lists.next().await {
-            match stores {
-                Ok(stores) => live.extend(stores),
-                Err(error) => errors.push(error),
-            }
-        }
-        Error::join(errors)?;
+        let mut live = Convergence::list(cluster, &owner, &kinds, &scope).await?;
 
         let mut covered = HashSet::new();
         for kind in &kinds {
@@ -137,9 +122,9 @@ impl Set {
 
     /// Takes back each delete that would destroy something that is to stay.
     async fn spare_what_stays(&self, plan: &mut Plan) -> Result<()> {
-        let staying = plan.changes().iter().filter(|it| it.action() != Action::Delete);
+        let staying = plan.entries().iter().filter(|it| it.action() != Action::Delete);
         let staying: Vec<_> = staying.map(|it| it.key().clone()).collect();
-        for change in plan.changes_mut().iter_mut().filter(|it| it.action() == Action::Delete) {
+        for change in plan.entries_mut().iter_mut().filter(|it| it.action() == Action::Delete) {
             let Some(live) = change.live() else { continue };
             let reason = if live.label(names::SET_ID).is_some() {
                 Some("it is the inventory of a set".into())

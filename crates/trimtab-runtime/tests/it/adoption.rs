@@ -57,7 +57,7 @@ async fn an_adopted_left_field_keeps_its_value() -> Result<()> {
         yard.kubectl_apply(flags, &[with(&wren, "/spec/replicas", "2")])?;
         let leave = policy(|it| (it.adopt, it.left) = (true, vec!["/spec/replicas".into()]));
         let done = yard.apply_with(&leave, &[wren]).await?;
-        assert_eq!(done.changes()[0].outcome().unwrap().value()["spec"]["replicas"], 2);
+        assert_eq!(done.entries()[0].outcome().unwrap().value()["spec"]["replicas"], 2);
     }
     Ok(())
 }

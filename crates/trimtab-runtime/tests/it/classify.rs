@@ -152,7 +152,7 @@ async fn an_emptied_struct_is_stored_as_empty_and_a_missing_one_is_a_change() ->
 
     // As after a crash between the two applies.
     let planned = yard.plan(&empty).await?;
-    let body = planned.changes()[0].desired().unwrap().object();
+    let body = planned.entries()[0].desired().unwrap().object();
     yard.apply(&full).await?;
     let params = kube::api::PatchParams::apply(yard.owner.manager()).force();
     yard.api(body).await?.patch("wren", &params, &kube::api::Patch::Apply(body)).await?;

@@ -80,7 +80,7 @@ async fn a_left_field_never_dips_to_its_default() -> Result<()> {
         let done = yard.apply_with(&leave, objects).await?;
         assert!(done.has_changes());
         yard.assert_settled(&leave, objects).await?;
-        Ok(done.changes()[0].outcome().map(|it| it.value()["spec"]["replicas"].clone()))
+        Ok(done.entries()[0].outcome().map(|it| it.value()["spec"]["replicas"].clone()))
     };
     assert_eq!(replicas_after(&wren("2", "a")).await?, Some(json!(2)));
     assert_eq!(replicas_after(&wren("9", "b")).await?, Some(json!(2)));

@@ -63,7 +63,7 @@ impl Yard {
     pub(crate) async fn apply_with(&self, policy: &Policy, objects: &[Object]) -> Result<Plan> {
         let convergence = self.convergence(policy, objects).await?;
         let plan = convergence.plan(convergence.locate(objects.to_vec()).await?).await?;
-        let desired: HashSet<_> = plan.changes().iter().map(|it| it.key().clone()).collect();
+        let desired: HashSet<_> = plan.entries().iter().map(|it| it.key().clone()).collect();
         let mut applied = convergence.apply(plan).await;
         applied.result?;
         let pruned =

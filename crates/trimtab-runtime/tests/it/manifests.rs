@@ -66,3 +66,13 @@ fn large_files_keep_their_order_and_the_first_error_wins() -> Result<()> {
     assert!(error.contains("c.yaml:"), "{error}");
     Ok(())
 }
+
+#[test]
+fn an_oversized_file_is_refused_before_the_next_is_opened() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let huge = folder.path().join("huge.yaml");
+    fs::File::create(&huge)?.set_len(trimtab_core::yaml::MAX_BYTES as u64 + 1)?;
+    let error = Manifests::read([huge, folder.path().join("missing")]).unwrap_err().to_string();
+    assert!(error.contains("huge.yaml") && error.contains("larger than the limit"), "{error}");
+    Ok(())
+}

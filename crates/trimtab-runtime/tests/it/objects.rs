@@ -21,7 +21,7 @@ async fn import(yard: &Yard, like: &Object) -> Result<Object> {
 async fn a_dry_run_answers_like_an_apply_and_stores_nothing() -> Result<()> {
     let (yard, front) = (Yard::new().await?, service("front"));
     let kind = Kind::from(&front);
-    let answer = yard.ours.apply(front.clone(), &ApplyOptions::new("us").dry_run()).await?;
+    let answer = yard.ours.apply(front.clone(), &ApplyOptions::new("us").dry_run(true)).await?;
     assert_eq!(answer.value()["spec"]["type"], "ClusterIP");
     assert_eq!(yard.ours.read(&kind, None, "front").await?, None);
 
@@ -56,7 +56,7 @@ async fn a_delete_heeds_its_uid_and_can_wait_for_finalizers() -> Result<()> {
         yard.they_patch(&knobs, json!({"metadata": {"finalizers": null}})).await
     };
     let delete = async {
-        yard.ours.delete(&kind, None, "knobs", &options.wait(Duration::from_secs(60))).await?;
+        yard.ours.delete(&kind, None, "knobs", &options.wait_for(Duration::from_secs(60))).await?;
         yard.find(&knobs).await
     };
     assert_eq!(tokio::try_join!(delete, release)?.0, None);

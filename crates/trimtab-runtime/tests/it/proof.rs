@@ -32,7 +32,7 @@ async fn whenever_the_proof_says_unchanged_a_dry_run_agrees() -> Result<()> {
     println!("replay with TRIMTAB_SEED={seed}");
     let edits = std::env::var("TRIMTAB_EDITS").map_or(Ok(EDITS), |edits| edits.parse())?;
     // An edited APIService would be dialled, and each edit of a large definition takes seconds.
-    let subjects = done.changes().iter().filter_map(Change::desired).filter(|it| {
+    let subjects = done.entries().iter().filter_map(Change::desired).filter(|it| {
         let is_large = it.object().value().to_string().len() > 20_000;
         it.key().kind != "APIService" && !(is_large && it.key().kind == "CustomResourceDefinition")
     });

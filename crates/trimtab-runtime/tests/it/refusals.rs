@@ -36,6 +36,40 @@ async fn a_schema_violation_is_permanent_although_the_server_says_500() -> Resul
 }
 
 #[tokio::test]
+async fn an_unknown_field_is_refused_wherever_it_is() -> Result<()> {
+    let yard = Yard::new().await?;
+    let spec = json!({"type": "object", "properties": {"size": {"type": "integer"}}});
+    let (definition, kiln) = (yard.kiln_definition(spec), yard.kiln("small", json!({"size": 1})));
+    let all = [definition.clone(), kiln.clone(), config_map("knobs", json!({}))];
+    yard.apply(&all).await?;
+    for (object, pointer) in [
+        (&definition, "/spec/typo"),
+        (&kiln, "/typo"),
+        (&kiln, "/spec/typo"),
+        (&kiln, "/metadata/typo"),
+        (&yard.kiln("new", json!({})), "/spec/typo"),
+        (&all[2], "/metadata/typo"),
+    ] {
+        let error = failure(yard.plan(&[with(object, pointer, "1")]).await);
+        assert!(error.to_string().contains("typo: field not declared"), "{pointer}: {error}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_list_with_an_unreadable_object_fails_and_names_it() -> Result<()> {
+    let yard = Yard::new().await?;
+    yard.apply(&[yard.kiln_definition(schemaless()), yard.kiln("flat", json!({}))]).await?;
+    let deep = yard.kiln("deep", (0..140).fold(json!({}), |inner, _| json!({"in": inner})));
+    yard.kubectl_apply(&[], std::slice::from_ref(&deep))?;
+
+    let listed = yard.ours.list(&(&deep).into(), None, &Default::default()).await;
+    let error = listed.unwrap_err().to_string();
+    assert!(error.contains("/deep: it is nested more than 128 levels deep"), "{error}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn each_immutable_change_is_a_replacement_that_happens_only_where_allowed() -> Result<()> {
     let (wren, ledger) = (workload("Deployment", "wren"), workload("StatefulSet", "ledger"));
     let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": "a"}]});
@@ -66,7 +100,7 @@ async fn each_immutable_change_is_a_replacement_that_happens_only_where_allowed(
         let first = yard.live(&before[0]).await?;
 
         let plan = yard.plan(&after).await?;
-        let change = &plan.changes()[0];
+        let change = &plan.entries()[0];
         assert_eq!(change.action(), Action::Replace, "{change}");
         assert_eq!(change.immutable_fields(), [field], "{change}");
 

@@ -160,7 +160,7 @@ async fn a_namespace_or_definition_stays_while_it_holds_what_must_stay() -> Resu
     apply(&Set::new(yard.ours.clone(), Some(&host), "guest")?, &[&knobs_in(&yard)]).await?;
 
     let done = apply(&shop, &[&knobs, &kiln]).await?;
-    let mut notes = Vec::from_iter(done.changes().iter().filter_map(|it| it.note()));
+    let mut notes = Vec::from_iter(done.entries().iter().filter_map(|it| it.note()));
     notes.sort();
     let expected = [
         format!("deleting it would destroy ConfigMap {busy}/knobs"),
@@ -195,7 +195,7 @@ async fn a_set_can_make_and_delete_the_namespace_of_its_own_inventory() -> Resul
     yard.tap.inject(Match::writes().name("trimtab-set-shop").nth(1), Fault::Timeout);
     assert!(shop.apply(&manifests).await.result.is_err());
     let done = apply(&shop, &[&outside]).await?;
-    assert!(done.changes()[0].to_string().contains("it holds this set's inventory"), "{done:?}");
+    assert!(done.entries()[0].to_string().contains("it holds this set's inventory"), "{done:?}");
 
     assert_eq!(shop.delete().await.done.tally(), "2 delete, 0 unchanged");
     assert_eq!((yard.find(&home).await?, yard.find(&outside).await?), (None, None));

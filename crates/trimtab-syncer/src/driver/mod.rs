@@ -95,7 +95,7 @@ impl<S: Syncer<SyncError: Failure, GcError: Failure>, R: Source<S>> Driver<S, R>
 
     /// How long a sync or a collection may take before it is cut off; two minutes by default.
     #[must_use]
-    pub fn timeout(mut self, timeout: Duration) -> Self {
+    pub fn pass_timeout(mut self, timeout: Duration) -> Self {
         self.timing.timeout = timeout;
         self
     }
@@ -155,7 +155,7 @@ impl<S: Syncer<SyncError: Failure, GcError: Failure>, R: Source<S>> Run for Driv
         let listener = running.clone();
         let _listening = running.objects.listen(move |event| listener.notice(event));
         let controller = Controller::new(pass::Syncs(running.clone()))
-            .timeout(self.timing.timeout)
+            .pass_timeout(self.timing.timeout)
             .triggered_by(running.trigger.clone());
 
         let beside = async {

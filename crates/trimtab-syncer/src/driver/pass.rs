@@ -42,8 +42,8 @@ impl<S: Driven, R: Source<S>> Reconcile for Syncs<S, R> {
         Ok(self.0.needs.clone())
     }
 
-    fn blank_status(&self) -> Option<Value> {
-        None
+    fn writes_conditions(&self) -> bool {
+        false
     }
 
     fn field_manager(&self) -> Option<&str> {
@@ -106,7 +106,7 @@ impl<S: Driven, R: Source<S>> Running<S, R> {
         }
         // A pass that waits has its status written, so this comes before the finalizer goes.
         if !object.is_terminating() || pass.is_leaving() {
-            pass.edit_status(|status: &mut Value| *status = Value::Null)?;
+            pass.set_status(|status: &mut Value| *status = Value::Null)?;
         }
         match clearance {
             _ if !is_held => Ok(()),

@@ -15,6 +15,25 @@ use trimtab_runtime::{Kind, Query};
 use crate::{GcError, StageError, Syncer};
 
 /// Turns objects into the states of a [`Syncer`]. Write the methods as `async fn`.
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::Service;
+/// # use trimtab_controller::Result;
+/// # use trimtab_syncer::{Context, Keep, Source, Syncer};
+/// struct Addresses;
+///
+/// impl<S: Syncer<State = Option<String>, GcState = Keep>> Source<S> for Addresses {
+///     type Resource = Service;
+///
+///     async fn state(&self, service: &Service, _: &Context) -> Result<Option<String>> {
+///         Ok(service.spec.as_ref().and_then(|spec| spec.cluster_ip.clone()))
+///     }
+///
+///     async fn gc_state(&self, keep: Keep) -> Result<Keep> {
+///         Ok(keep)
+///     }
+/// }
+/// ```
 pub trait Source<S: Syncer>: Send + Sync + 'static {
     /// The kind whose objects are synced.
     type Resource: Typed;
@@ -146,7 +165,7 @@ impl Context {
         &self,
         edit: impl FnOnce(&mut S),
     ) -> Result<()> {
-        self.pass.edit_status(edit)
+        self.pass.set_status(edit)
     }
 
     /// Names something that was changed outside, for the sync's one event.
@@ -155,7 +174,7 @@ impl Context {
     }
 
     async fn get_from<K: Typed>(&self, namespace: Option<&str>, name: &str) -> Result<Option<K>> {
-        Ok(self.pass.get(namespace, name).await?.inspect(|input| self.note(input)))
+        Ok(self.pass.find(namespace, name).await?.inspect(|input| self.note(input)))
     }
 
     /// A sum, since reads may finish in any order.

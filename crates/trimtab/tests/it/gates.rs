@@ -11,7 +11,7 @@ use crate::world::{Burner, BurnerSpec, Diary, Kiln, World, condition, map, maps,
 fn gated(timeout: Duration) -> Reconciler<Kiln> {
     let mut kilns = Reconciler::new();
     let burner = |kiln: &Kiln| Burner::new("small", BurnerSpec { note: kiln.spec.note.clone() });
-    let burner = kilns.add(step("burner", burner).timeout(timeout));
+    let burner = kilns.add(step("burner", burner).ready_within(timeout));
     kilns.add(step("maps", maps).after(burner));
     kilns.add(step("aside", |kiln: &Kiln| map("aside", &kiln.spec.note)));
     kilns
@@ -147,6 +147,21 @@ async fn a_held_plan_writes_nothing_and_costs_one_dry_run() {
     world.edit::<Kiln>("small", json!({"metadata": {"labels": {"approved": "yes"}}})).await;
     world.ready::<Kiln>("small").await;
     assert_eq!(world.writes("configmaps"), ["dry-run a", "apply a", "delete b"]);
+}
+
+#[tokio::test]
+async fn on_diff_sees_the_servers_answer_even_where_everything_is_an_update() {
+    let world = World::new().await;
+    let (mut kilns, diary) = (Reconciler::<Kiln>::new(), Diary::default());
+    kilns.add(step("maps", Reviewed(diary.clone())).classify(Mode::Always));
+    let running = world.start(kilns).await;
+    world.kiln("small", &["a"]).await;
+    running.idle_after(1).await;
+    world.tap.clear();
+    diary.take();
+    running.recheck(1).await;
+    assert_eq!(world.writes("configmaps"), ["dry-run a"]);
+    assert!(diary.take()[0].starts_with("update ConfigMap"));
 }
 
 #[tokio::test]

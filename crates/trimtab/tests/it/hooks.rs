@@ -214,7 +214,7 @@ impl Step<Kiln> for Frozen {
             kube::Api::<ConfigMap>::default_namespaced(cx.client().clone()).get_opt("a").await?;
         let live = Vec::from_iter(live.as_ref().map(Object::from_typed).transpose()?);
         let mut plan = cx.plan_against(desired, &live).await?;
-        plan.changes_mut()
+        plan.entries_mut()
             .iter_mut()
             .filter(|it| it.action() == trimtab::Action::Update)
             .for_each(|it| it.skip());

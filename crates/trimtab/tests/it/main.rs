@@ -8,6 +8,7 @@ mod objects;
 #[path = "../../examples/database/steps.rs"]
 mod steps;
 
+mod controller;
 mod corpus;
 mod database;
 mod embedded;

@@ -164,7 +164,7 @@ async fn read_only_credentials_get_a_local_diff() {
     let previews =
         world.operator().client(reader.client()).with(next_build()).plan(None).await.unwrap();
     assert_eq!(lines(&previews), ["small maps local: update a", "small maps local: create small"]);
-    let diff = previews[0].plan.changes()[0].diff();
+    let diff = previews[0].plan.entries()[0].diff();
     assert_eq!(
         diff.lines().filter(|line| !line.starts_with(' ')).collect::<Vec<_>>(),
         [r#"+    new: "1""#]

@@ -39,7 +39,7 @@ impl<R: Reconcile> Worker<R> {
         let mut was_stored = false;
         if is_reported {
             match self.write_status(&parent, &mut notes, error.as_ref()).await {
-                Ok(false) => was_stored = self.blank_status.is_some(),
+                Ok(false) => was_stored = self.writes_conditions,
                 Ok(true) => {
                     for (reason, note) in &notes.announcements {
                         events::publish(&self.env, &parent, "Normal", reason, note).await;
@@ -84,7 +84,7 @@ impl<R: Reconcile> Worker<R> {
         notes: &mut Notes,
         error: Option<&Error>,
     ) -> Result<bool> {
-        let (verdicts, extent) = if self.blank_status.is_none() {
+        let (verdicts, extent) = if !self.writes_conditions {
             (Vec::new(), Extent::FieldsOnly)
         } else if is_paused(parent) {
             let message = format!("remove the annotation {} to resume", names::PAUSED);

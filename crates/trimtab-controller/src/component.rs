@@ -16,10 +16,6 @@ use trimtab_runtime::{Cache, Kind, Kubernetes, Store};
 use crate::{Error, Needs, Result, Tenancy, metrics::Metrics};
 
 /// What is behind a [`Component`].
-#[diagnostic::on_unimplemented(
-    message = "an operator cannot run `{Self}`",
-    note = "pass a `Reconciler` or a `Controller` by value; a reconciler's options return `&mut`, so set them in a statement of their own"
-)]
 #[async_trait]
 #[doc(hidden)]
 pub trait Run: Send + Sync + 'static {
@@ -45,6 +41,17 @@ pub trait Run: Send + Sync + 'static {
 /// [`Operator::with`](crate::Operator::with) takes it.
 #[derive(Clone)]
 pub struct Component(pub(crate) Arc<dyn Run>);
+
+/// Whatever converts into a [`Component`]. It is there for the compiler's message.
+#[diagnostic::on_unimplemented(
+    message = "an operator cannot run `{Self}`",
+    note = "pass a `Reconciler`, a `Driver` or a `Provider`, or a `Reconcile` inside `Controller::new`",
+    note = "a reconciler's options return `&mut`, so set them in a statement of their own"
+)]
+pub trait IntoComponent: Into<Component> {}
+
+#[diagnostic::do_not_recommend]
+impl<C: Into<Component>> IntoComponent for C {}
 
 impl<R: Run> From<R> for Component {
     fn from(run: R) -> Self {

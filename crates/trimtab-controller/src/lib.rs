@@ -21,7 +21,7 @@ mod status;
 mod tenancy;
 mod trigger;
 
-pub use component::{Component, Preview};
+pub use component::{Component, IntoComponent, Preview};
 pub use controller::{Controller, Reconcile};
 pub use error::{Error, Result};
 pub use needs::Needs;

@@ -7,8 +7,8 @@ use kube::CustomResourceExt;
 use tokio::sync::OnceCell;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use trimtab_controller::{
-    Component, Controller, Env, Error, Needs, Operator, Preview, Result, Run, Tenancy, Trigger,
-    Typed,
+    Component, Controller, Env, Error, IntoComponent, Needs, Operator, Preview, Result, Run,
+    Tenancy, Trigger, Typed,
 };
 use trimtab_core::{Object, names};
 use trimtab_runtime::Kind;
@@ -98,7 +98,7 @@ impl<S: Starter> Provider<S> {
     /// Declares that tenants run components like this one, which is itself never run. The RBAC
     /// and the CRDs follow from it, and so do the kinds that keep a tenant in use.
     #[must_use]
-    pub fn runs(mut self, specimen: impl Into<Component>) -> Self {
+    pub fn runs(mut self, specimen: impl IntoComponent) -> Self {
         self.specimens.push(specimen.into());
         self
     }

@@ -11,7 +11,7 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
-use trimtab_controller::{Component, Result};
+use trimtab_controller::{Component, IntoComponent, Result};
 
 /// The controllers of one tenant: a handle that can be told to stop, and awaited. Clones are the
 /// same set.
@@ -56,7 +56,7 @@ impl ControllerSet {
     /// Adds a reconciler, a syncer's driver or any other component. It sees only the tenant's
     /// parents. One like it must be declared with [`Provider::runs`](crate::Provider::runs).
     #[must_use]
-    pub fn with(self, component: impl Into<Component>) -> Self {
+    pub fn with(self, component: impl IntoComponent) -> Self {
         self.add(Member::Component(component.into()))
     }
 

@@ -19,7 +19,7 @@ use trimtab_runtime::Scope;
 #[cfg(feature = "cli")]
 pub use self::command::OperatorArgs;
 pub use self::manifests::Install;
-use crate::{Component, Error, Needs, Result};
+use crate::{Component, Error, IntoComponent, Needs, Result};
 
 /// Runs controllers as one process, which shares its watches, its Lease and its metrics.
 ///
@@ -67,9 +67,9 @@ impl Operator {
         }
     }
 
-    /// Adds a reconciler, a controller or any other component.
+    /// Adds a reconciler, a controller, a syncer's driver or a provider.
     #[must_use]
-    pub fn with(mut self, component: impl Into<Component>) -> Self {
+    pub fn with(mut self, component: impl IntoComponent) -> Self {
         self.components.push(component.into());
         self
     }

@@ -66,7 +66,7 @@ type Events = BoxStream<'static, Result<Event<Cached>>>;
 impl Kubernetes {
     pub(crate) fn follow(&self, target: Target) -> impl Stream<Item = Update> + Send + use<> {
         let cluster = self.clone();
-        async_stream::stream! {
+        let updates = async_stream::stream! {
             let mut pause = Pause::default();
             loop {
                 let mut learned = cluster.discovery.learned.subscribe();
@@ -123,7 +123,15 @@ impl Kubernetes {
                 }
                 pause.wait(asked).await;
             }
-        }
+        };
+        updates.then(|update| async {
+            // A runtime that shuts down closes the connections under the tasks that it is still
+            // polling. Such a task ends here, and does not blame the server.
+            if matches!(update, Update::Failed(_)) {
+                tokio::task::yield_now().await;
+            }
+            update
+        })
     }
 
     fn watchers(&self, served: &Served, target: &Target) -> Vec<Events> {

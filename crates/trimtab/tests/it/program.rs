@@ -172,9 +172,13 @@ async fn a_missing_crd_gives_the_remedy_and_plan_exits_by_what_it_finds() {
         text(&example("webapp", world.cluster.kubeconfig()).arg("plan").output().await.unwrap())
     };
     let missing = "error: the cluster does not serve WebApp (example.trimtab.dev/v1); install its CustomResourceDefinition";
-    assert!(
-        matches!(plan().await, (Some(2), text) if text.starts_with(missing) && text.lines().count() == 1)
-    );
+    // Its watches are still starting when it ends, and some of the time they meet the shutdown.
+    for (code, text) in futures::future::join_all((0..24).map(|_| plan())).await {
+        assert!(
+            code == Some(2) && text.starts_with(missing) && text.lines().count() == 1,
+            "{text}"
+        );
+    }
     let program = Program::run("webapp", world.cluster.kubeconfig());
     program.logs("install the CRD that the `manifests` command prints").await;
 

@@ -7,7 +7,8 @@ use crate::metadata::{Dependency, Package};
 /// Each crate, and those that it builds on. It may also use whatever they may use.
 const LAYERS: &[(&str, &[&str])] = &[
     ("trimtab-core", &[]),
-    ("trimtab-runtime", &["trimtab-core"]),
+    (CLIENT, &[]),
+    ("trimtab-runtime", &["trimtab-core", CLIENT]),
     ("trimtab-controller", &["trimtab-runtime"]),
     ("trimtab-reconciler", &["trimtab-controller"]),
     ("trimtab-syncer", &["trimtab-controller"]),
@@ -15,11 +16,12 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("trimtab-bosh", &["trimtab-reconciler"]),
     ("trimtab", &["trimtab-reconciler", "trimtab-syncer", "trimtab-provider", "trimtab-bosh"]),
     ("trimtab-cli", &["trimtab"]),
-    (TESTKIT, &[]),
+    (TESTKIT, &[CLIENT]),
     ("trimtab-bench", &["trimtab", TESTKIT]),
     ("xtask", &["trimtab", TESTKIT]),
 ];
 
+const CLIENT: &str = "trimtab-client";
 const TESTKIT: &str = "trimtab-testkit";
 
 /// What a crate that decides without I/O or async must do without.
@@ -27,7 +29,7 @@ const IMPURE: &[&str] = &["kube", "kube-client", "kube-runtime", "tokio", "futur
 
 /// What a crate may use only behind a feature, since it is also of use without Kubernetes.
 const KUBERNETES: &[&str] =
-    &["kube", "k8s-openapi", "trimtab-runtime", "trimtab-controller", "trimtab-reconciler"];
+    &["kube", "k8s-openapi", CLIENT, "trimtab-runtime", "trimtab-controller", "trimtab-reconciler"];
 
 pub(crate) fn check(packages: &[Package]) -> Result<()> {
     let mut faults = Vec::new();
@@ -49,7 +51,9 @@ fn objection(user: &str, dependency: &Dependency) -> Option<&'static str> {
     let used = dependency.name.as_str();
     let ours = used == "xtask" || used.starts_with("trimtab");
     match user {
-        TESTKIT if ours => Some("the testkit serves any kube-rs operator"),
+        TESTKIT | CLIENT if ours && used != CLIENT => {
+            Some("the testkit and the client serve any kube-rs operator")
+        }
         // Tests and doctests may use the testkit and the facade.
         _ if dependency.kind.as_deref() == Some("dev") => None,
         _ if ours && !builds_on(user, used) => {
@@ -96,6 +100,7 @@ mod tests {
             ("trimtab-syncer", "trimtab-controller", "plain"),
             ("trimtab-runtime", "trimtab-testkit", "plain"),
             ("trimtab-testkit", "trimtab-core", "dev"),
+            ("trimtab-client", "trimtab-core", "dev"),
         ] {
             let error = verdict(user, used, how).unwrap_err().to_string();
             assert!(error.contains(&format!("{user} must not depend on {used}")), "{error}");

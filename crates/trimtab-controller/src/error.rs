@@ -175,6 +175,11 @@ impl<E: StdError + Send + Sync + 'static> From<E> for Error {
 /// through the runtime, which withholds what may quote a Secret.
 fn chain(error: &(dyn StdError + 'static)) -> String {
     let causes = || std::iter::successors(Some(error), |cause| (*cause).source()).take(8);
+    // kube's own client quotes what a failing exec plugin printed.
+    let login = causes().find(|cause| cause.is::<kube::client::AuthError>());
+    if let Some(fault) = login.and_then(trimtab_client::Error::behind) {
+        return fault.to_string();
+    }
     let refusal = causes().find_map(|cause| match cause.downcast_ref() {
         Some(kube::Error::Api(status)) => Some(RuntimeError::from(status.as_ref())),
         _ => None,

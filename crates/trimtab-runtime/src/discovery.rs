@@ -14,7 +14,8 @@ use trimtab_core::names;
 
 use crate::{Error, Kind, Kubernetes, Result, refusal::Purpose};
 
-/// A broken aggregated API answers 503 at once, which kube's client retries for minutes.
+/// An aggregated API can hang for a minute. This is longer than a request's retries take, so that
+/// the server's reason is shown where it gives one.
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(15);
 const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(60);
 

@@ -23,6 +23,11 @@ pub enum Error {
     #[error("no cluster is configured: {0}; set KUBECONFIG, or run in a Pod")]
     Unconfigured(String),
 
+    /// The credentials, the proxy, TLS or a limit of this process kept a request from being sent.
+    /// The text has the remedy.
+    #[error("{0}")]
+    Connect(String),
+
     /// The API server gave no usable answer. A write may still have happened.
     #[error(
         "cannot reach {server}: {cause}; check that it is running and that the kubeconfig's context is the right one"

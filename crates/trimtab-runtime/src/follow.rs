@@ -16,6 +16,7 @@ use crate::{
     cache::Packed,
     kubernetes::REQUEST_TIMEOUT,
     refusal::{Purpose, interpret},
+    retry::Retries,
 };
 
 /// kube holds a page three times over while it decodes it, which sets the peak of memory.
@@ -83,12 +84,22 @@ impl Kubernetes {
                 let mut watches = cluster.watchers(&served, &target);
                 let mut failure = None;
                 for watch in &mut watches {
+                    // The watcher starts its list over, which is safe only before any object.
+                    let mut retries = Some(Retries::default());
                     while failure.is_none() {
                         match tokio::time::timeout(REQUEST_TIMEOUT, watch.next()).await {
-                            Ok(Some(Ok(Event::InitApply(found)))) => yield Update::Listed(found),
+                            Ok(Some(Ok(Event::InitApply(found)))) => {
+                                retries = None;
+                                yield Update::Listed(found);
+                            }
                             Ok(Some(Ok(Event::InitDone))) => break,
                             Ok(Some(Ok(_))) => {}
-                            Ok(Some(Err(error))) => failure = Some(error),
+                            Ok(Some(Err(error))) => match asked_pause(&error) {
+                                Some(asked) if retries.as_mut().is_some_and(|it| it.allow(asked)) => {
+                                    tokio::time::sleep(asked).await;
+                                }
+                                _ => failure = Some(error),
+                            },
                             Ok(None) | Err(_) => failure = Some(cluster.unreachable("it did not answer in time")),
                         }
                     }
@@ -185,7 +196,16 @@ impl Kubernetes {
 
 /// After any other error kube's watcher would retry the same version for ever.
 fn can_resume(error: &Error) -> bool {
-    matches!(error, Error::Unreachable { .. } | Error::Refused { code: 429 | 503, .. })
+    matches!(
+        error,
+        Error::Unreachable { .. } | Error::Connect(_) | Error::Refused { code: 429 | 503, .. }
+    )
+}
+
+/// kube's watcher drops the `Retry-After` header, and not every 429 repeats it in its body.
+fn asked_pause(error: &Error) -> Option<Duration> {
+    let is_busy = matches!(error, Error::Refused { code: 429, .. });
+    error.retry_after().or(is_busy.then_some(Duration::from_secs(1)))
 }
 
 /// A growing pause, which starts over after a quiet minute.

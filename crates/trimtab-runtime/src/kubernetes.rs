@@ -1,18 +1,17 @@
-use std::{error::Error as _, fmt, path::Path, sync::Arc, time::Duration};
+use std::{fmt, path::Path, sync::Arc, time::Duration};
 
-use kube::{
-    Client, Config,
-    client::Body,
-    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
-    core::Status,
-};
+use bytes::Bytes;
+use http::{Request, Response, StatusCode};
+use kube::{Client, Config, client::Body, core::Status};
 use serde::de::DeserializeOwned;
+use trimtab_client::Connection;
 use trimtab_core::printable;
 
 use crate::{
     Error, Result,
     discovery::Discovery,
     refusal::{Purpose, interpret},
+    retry::Retries,
 };
 
 /// The server gives up on a request after 60 seconds.
@@ -31,6 +30,7 @@ pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(70);
 pub struct Kubernetes {
     client: Client,
     server: Arc<str>,
+    retries: bool,
     pub(crate) discovery: Arc<Discovery>,
     warn: Arc<dyn Fn(&str) + Send + Sync>,
 }
@@ -41,23 +41,19 @@ impl Kubernetes {
         Self {
             client,
             server: "the API server".into(),
+            retries: true,
             discovery: Arc::default(),
             warn: Arc::new(|warning| tracing::warn!("{warning}")),
         }
     }
 
-    /// Uses the current kubeconfig, or the Pod's service account.
+    /// Uses the current kubeconfig or, where there is none, the Pod's service account.
     ///
     /// # Errors
     ///
-    /// If there is neither.
+    /// If there is neither, the kubeconfig is faulty, or the login fails.
     pub async fn infer() -> Result<Self> {
-        let config = Config::infer().await;
-        Self::from_config(
-            config.map_err(|error| {
-                Error::Unconfigured(first_line(error.source().unwrap_or(&error)))
-            })?,
-        )
+        Self::from_kubeconfig(None, None).await
     }
 
     /// Uses this kubeconfig file in place of the usual ones, and this context in place of the
@@ -65,37 +61,33 @@ impl Kubernetes {
     ///
     /// # Errors
     ///
-    /// If the file cannot be read, or lacks the context.
+    /// If the file cannot be read or lacks the context, or the login fails.
     pub async fn from_kubeconfig(file: Option<&Path>, context: Option<&str>) -> Result<Self> {
-        if file.is_none() && context.is_none() {
-            return Self::infer().await;
-        }
-        let options =
-            KubeConfigOptions { context: context.map(str::to_owned), ..Default::default() };
-        let config = match file.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
-            Ok(kubeconfig) => Config::from_custom_kubeconfig(kubeconfig, &options).await,
-            Err(error) => Err(error),
-        };
-        Self::from_config(config.map_err(|error| {
-            Error::Usage(match error {
-                KubeconfigError::LoadContext(name) => format!(
-                    "the kubeconfig has no context {name:?}; `kubectl config get-contexts` lists them"
-                ),
-                error => format!("cannot use the kubeconfig: {}", first_line(&error)),
-            })
-        })?)
+        Ok(Self::connected(&Connection::load(file, context).await.map_err(from_client)?))
     }
 
-    /// Uses this configuration.
+    /// Uses this configuration. If its `default_retry` is off, the result is
+    /// [`without_retries`](Self::without_retries).
     ///
     /// # Errors
     ///
     /// If its certificates or credentials cannot be loaded.
     pub fn from_config(config: Config) -> Result<Self> {
-        let server = format!("the API server at {}", config.cluster_url).into();
-        let client =
-            Client::try_from(config).map_err(|error| Error::Unconfigured(error.to_string()))?;
-        Ok(Self { server, ..Self::new(client) })
+        let retries = config.default_retry;
+        Ok(Self { retries, ..Self::connected(&Connection::new(config).map_err(from_client)?) })
+    }
+
+    fn connected(connection: &Connection) -> Self {
+        let server = format!("the API server at {}", connection.server()).into();
+        Self { server, ..Self::new(connection.client()) }
+    }
+
+    /// Fails at once where the server asks us to wait, for a caller with a queue of its own; see
+    /// [`Error::retry_after`]. Otherwise a 429 or 5xx with `Retry-After` is retried up to ten
+    /// times, for up to ten seconds.
+    #[must_use]
+    pub fn without_retries(self) -> Self {
+        Self { retries: false, ..self }
     }
 
     /// The same cluster through another client, such as one with a layer added.
@@ -125,10 +117,45 @@ impl Kubernetes {
     pub(crate) async fn send<T: DeserializeOwned>(
         &self,
         purpose: Purpose<'_>,
-        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+        request: Result<Request<Vec<u8>>, kube::core::request::Error>,
     ) -> Result<T> {
         let request =
             request.map_err(|error| self.failure(purpose, kube::Error::BuildRequest(error)))?;
+        let (request, mut retries) = (request.map(Bytes::from), Retries::default());
+        let mut has_warned = false;
+        loop {
+            let answer = self.exchange(purpose, request.clone()).await?;
+            let (code, body) = (answer.status(), answer.body());
+            if code.is_success() {
+                return serde_json::from_slice(body)
+                    .map_err(|_| self.unreachable("its answer is not Kubernetes JSON"));
+            }
+            let status = serde_json::from_slice(body)
+                .unwrap_or_else(|_| Status::failure(&String::from_utf8_lossy(body), ""))
+                .with_code(code.as_u16());
+            let retry_after = answer.headers().get(http::header::RETRY_AFTER);
+            let retry_after = retry_after.and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+            let retry_after = retry_after.map(Duration::from_secs);
+            let error = interpret(purpose, &status, retry_after);
+
+            let may_pass = code == StatusCode::TOO_MANY_REQUESTS || code.is_server_error();
+            let pause = retry_after.filter(|it| self.retries && may_pass && retries.allow(*it));
+            let (Some(pause), Error::Refused { message, code, .. }) = (pause, &error) else {
+                return Err(error);
+            };
+            if !std::mem::replace(&mut has_warned, true) {
+                self.warn(&format!("{} asks us to wait: {message} (HTTP {code})", self.server));
+            }
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    /// One attempt at a request, whose warnings are passed on.
+    async fn exchange(
+        &self,
+        purpose: Purpose<'_>,
+        request: Request<Bytes>,
+    ) -> Result<Response<Bytes>> {
         let exchange = async {
             let (head, body) = self.client.send(request.map(Body::from)).await?.into_parts();
             Ok((head, body.collect_bytes().await?))
@@ -151,16 +178,7 @@ impl Kubernetes {
                 printable(&text.replace("\\\"", "\""))
             ));
         }
-        if head.status.is_success() {
-            return serde_json::from_slice(&body)
-                .map_err(|_| self.unreachable("its answer is not Kubernetes JSON"));
-        }
-        let status = serde_json::from_slice(&body)
-            .unwrap_or_else(|_| Status::failure(&String::from_utf8_lossy(&body), ""))
-            .with_code(head.status.as_u16());
-        let retry_after = head.headers.get(http::header::RETRY_AFTER);
-        let retry_after = retry_after.and_then(|seconds| seconds.to_str().ok()?.parse().ok());
-        Err(interpret(purpose, &status, retry_after.map(Duration::from_secs)))
+        Ok(Response::from_parts(head, body))
     }
 
     /// Explains an error of a direct call to the client. `request` says what it was for, as in
@@ -177,10 +195,13 @@ impl Kubernetes {
                 Error::Usage(format!("cannot {}: {error}", purpose.describe()))
             }
             kube::Error::SerdeError(_) => self.unreachable("its answer is not Kubernetes JSON"),
-            error => Error::Unreachable {
-                server: self.server.to_string(),
-                cause: innermost(&error),
-                source: Some(error.into()),
+            error => match trimtab_client::Error::behind(&error) {
+                Some(fault) => Error::Connect(fault.to_string()),
+                None => Error::Unreachable {
+                    server: self.server.to_string(),
+                    cause: innermost(&error),
+                    source: Some(error.into()),
+                },
             },
         }
     }
@@ -194,9 +215,12 @@ fn innermost(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), innermost)
 }
 
-/// The first line only: a YAML error goes on to quote the file, tokens included.
-fn first_line(error: &dyn std::error::Error) -> String {
-    error.to_string().lines().next().unwrap_or_default().to_owned()
+fn from_client(error: trimtab_client::Error) -> Error {
+    match error {
+        trimtab_client::Error::Unconfigured(text) => Error::Unconfigured(text),
+        trimtab_client::Error::Invalid(text) => Error::Usage(text),
+        error => Error::Connect(error.to_string()),
+    }
 }
 
 impl fmt::Debug for Kubernetes {

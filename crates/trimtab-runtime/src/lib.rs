@@ -17,6 +17,7 @@ mod read;
 mod ready;
 mod refusal;
 mod resolve;
+mod retry;
 mod runtime;
 mod selector;
 mod set;

@@ -7,6 +7,7 @@ use http::{HeaderValue, header::USER_AGENT};
 use kube::Client;
 use tempfile::TempDir;
 use tokio::time::sleep;
+use trimtab_client::Connection;
 use trimtab_testkit::{Cluster, Request};
 
 use super::{Usage, process, relay::Relay};
@@ -46,7 +47,14 @@ impl Plane {
         fs::write(&kubeconfig, relayed.to_string())?;
 
         config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
-        Ok(Self { client: Client::try_from(config)?, cluster, kubeconfig, dir, relay, server })
+        Ok(Self {
+            client: Connection::new(config)?.client(),
+            cluster,
+            kubeconfig,
+            dir,
+            relay,
+            server,
+        })
     }
 
     /// A command that knows this control plane only.

@@ -2,6 +2,7 @@
 
 mod bosh;
 mod commands;
+mod connecting;
 mod corpus;
 mod input;
 mod requests;

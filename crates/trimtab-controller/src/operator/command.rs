@@ -207,6 +207,8 @@ impl Operator {
 fn start_logging(format: LogFormat, level: &str) {
     // These two log the failures that we report, without the cause or the remedy.
     let default = format!("{level},kube_client::client::builder=off,kube_runtime::watcher=off");
+    // h2 logs every frame.
+    let default = default + ",h2=off";
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let log = tracing_subscriber::fmt()

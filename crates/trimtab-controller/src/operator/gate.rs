@@ -64,7 +64,7 @@ impl Gate {
             let (gate, client, metrics) = (gate.clone(), client.clone(), metrics.clone());
             async move {
                 let (method, is_write) = (request.method().clone(), is_write(&request));
-                // Also while it is under way: the client below may be waiting to retry it.
+                // Also while it is under way: the client below may be waiting for a connection.
                 let response = tokio::select! {
                     biased;
                     () = gate.shut(), if is_write => return Ok(refusal()),

@@ -31,6 +31,8 @@ impl Operator {
             connected = self.connect(&gate) => connected?,
             () = &mut shutdown => return Ok(()),
         };
+        // Where the server asks us to wait, the queue does that, and the worker is free.
+        let env = Env { cluster: env.cluster.clone().without_retries(), ..env };
         let envs: Vec<_> =
             self.components.iter().map(|_| Env { ready: Arc::default(), ..env.clone() }).collect();
         let probes = probes::serve(

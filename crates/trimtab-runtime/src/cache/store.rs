@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use kube::core::Selector;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -24,6 +24,9 @@ use crate::{
     Kind, Kubernetes, Result, Runtime,
     follow::{Target, Update},
 };
+
+/// How many of a scope's namespaces are listed at a time.
+const LISTS_AT_ONCE: usize = 16;
 
 pub(super) type Listener = dyn Fn(&Event) + Send + Sync;
 
@@ -88,11 +91,10 @@ impl Store {
     ) -> Result<Self> {
         let shared = Shared::new(kind, selector, SyncState::done());
         let namespaced = cluster.discover(kind).await?.is_some_and(|served| served.namespaced);
-        let lists = scope
-            .parts(namespaced)
-            .into_iter()
-            .map(|part| cluster.list_packed(kind, part, selector));
-        let lists = futures::future::try_join_all(lists).await?;
+        let parts = scope.parts(namespaced).into_iter();
+        let lists = Vec::from_iter(parts.map(|part| cluster.list_packed(kind, part, selector)));
+        let lists = futures::stream::iter(lists).buffer_unordered(LISTS_AT_ONCE);
+        let lists: Vec<_> = lists.try_collect().await?;
         shared.change(|index| lists.into_iter().flatten().for_each(|it| index.observe(it)));
         Ok(Self { shared, part: None, _watch: None })
     }

@@ -1,11 +1,12 @@
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{self, Read},
     path::PathBuf,
 };
 
-use kube::{Client, Config, config::Kubeconfig};
+use kube::{Client, Config};
 use serde_json::json;
+use trimtab_client::Connection;
 
 use super::{flags, process::Workdir};
 use crate::{Result, error::Action};
@@ -25,6 +26,8 @@ impl Credentials {
         token: &str,
         namespace: &str,
     ) -> Result<Self> {
+        let (server, authority) =
+            (format!("https://127.0.0.1:{port}"), dir.join(flags::CERTIFICATE));
         let contents = json!({
             "apiVersion": "v1",
             "kind": "Config",
@@ -34,26 +37,34 @@ impl Credentials {
                 "context": {"cluster": "test", "user": "test", "namespace": namespace},
             }],
             "clusters": [{"name": "test", "cluster": {
-                "server": format!("https://127.0.0.1:{port}"),
-                "certificate-authority": dir.join(flags::CERTIFICATE).to_string_lossy(),
+                "server": server,
+                "certificate-authority": authority.to_string_lossy(),
             }}],
             "users": [{"name": "test", "user": {"token": token}}],
         });
         let kubeconfig = dir.write(file, &format!("{contents:#}\n"))?;
-        let mut config = serde_json::from_value::<Kubeconfig>(contents)
-            .map_err(io::Error::other)
-            .and_then(|parsed| Config::try_from(parsed).map_err(io::Error::other))
-            .action(format_args!("load {}", kubeconfig.display()))?;
-        config.proxy_url = None;
-        // A retry would hide faults from tests.
-        config.default_retry = false;
-        Client::try_from(config.clone()).action("build a client")?;
+        // Not loaded from that file, so that no variable such as HTTPS_PROXY has a say.
+        let mut config =
+            Config::new(server.parse().map_err(io::Error::other).action("parse a URL")?);
+        let bundle =
+            fs::read(&authority).and_then(|it| pem::parse_many(it).map_err(io::Error::other));
+        let bundle = bundle.action(format_args!("read {}", authority.display()))?;
+        config.root_cert = Some(bundle.into_iter().map(pem::Pem::into_contents).collect());
+        config.auth_info.token = Some(token.into());
+        config.default_namespace = namespace.into();
+        Connection::new(config.clone()).map_err(io::Error::other).action("build a client")?;
         Ok(Self { config, kubeconfig })
     }
 
-    /// A client's tasks and connections belong to one runtime, so clients are made on demand.
     pub(crate) fn client(&self) -> Client {
-        Client::try_from(self.config.clone()).expect("`write` built a client from this config")
+        self.client_in(&self.config.default_namespace)
+    }
+
+    /// A client's tasks and connections belong to one runtime, so clients are made on demand.
+    pub(crate) fn client_in(&self, namespace: &str) -> Client {
+        let mut config = self.config.clone();
+        config.default_namespace = namespace.into();
+        Connection::new(config).expect("`write` built a client from this config").client()
     }
 }
 

@@ -18,7 +18,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// A new client with the account's permissions, which never retries a request.
+    /// As [`Cluster::client`], with the account's permissions.
     ///
     /// # Panics
     ///

@@ -89,7 +89,8 @@ impl Cluster {
         ClusterBuilder::default()
     }
 
-    /// A new client with every permission, which never retries a request.
+    /// A new client with every permission. It is the client that trimtab's operators use, and
+    /// hands on a 429 or a 503 without a retry.
     ///
     /// # Panics
     ///
@@ -168,6 +169,10 @@ impl Cluster {
         let mut collected = self.0.collected_crds.lock().await;
         collected.clear();
         self.0.plane.restart_apiserver().await
+    }
+
+    pub(crate) fn client_in(&self, namespace: &str) -> Client {
+        self.0.plane.admin.client_in(namespace)
     }
 
     /// A client for the testkit's own requests, which the audit log leaves out.

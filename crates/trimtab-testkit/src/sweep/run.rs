@@ -73,9 +73,7 @@ impl Run {
     }
 
     pub(super) async fn new(sweep: Arc<Sweep>, baseline: Option<Arc<Baseline>>) -> Result<Self> {
-        let mut config = sweep.cluster.config();
-        config.default_namespace = sweep.cluster.namespace().await?;
-        let client = Client::try_from(config).action("build a client")?;
+        let client = sweep.cluster.client_in(&sweep.cluster.namespace().await?);
         let (taps, states, at_crash) = Default::default();
         Ok(Self(Arc::new(Inner { sweep, baseline, client, taps, states, at_crash })))
     }

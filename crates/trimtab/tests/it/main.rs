@@ -25,5 +25,6 @@ mod secrets;
 mod status;
 mod sweep;
 mod teardown;
+mod throttling;
 mod webapp;
 mod world;

@@ -1,0 +1,19 @@
+//! Builds a kube `Client` that connects as kubectl does. Start with [`Connection`].
+
+mod authenticate;
+mod connection;
+mod credentials;
+mod dial;
+mod environment;
+mod error;
+mod kubeconfig;
+mod load;
+mod multiplex;
+mod pem;
+mod pool;
+mod proxy;
+mod tls;
+mod url;
+
+pub use connection::Connection;
+pub use error::Error;

@@ -247,6 +247,13 @@ mod tests {
     }
 
     #[test]
+    fn a_failed_login_of_kubes_own_client_is_not_quoted() {
+        let login = kube::Error::Auth(kube::client::AuthError::AuthExec("plum-4471".into()));
+        let shown = Error::from(login).to_string();
+        assert!(shown.contains("cannot get credentials") && !shown.contains("plum"), "{shown}");
+    }
+
+    #[test]
     fn a_hooks_own_request_about_a_secret_is_not_quoted() {
         let message = "failed to create typed patch object (a/b; /v1, Kind=Secret): got plum-4471";
         let refusal =

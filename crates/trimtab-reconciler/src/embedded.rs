@@ -67,7 +67,7 @@ impl<P: Parent, D: Default + Send + 'static> Reconciler<P, D> {
         let states = Mutex::new(States { by_uid: HashMap::new(), swept: Instant::now() });
         Ok(Embedded {
             graph: self.graph.into(),
-            cluster: Kubernetes::new(client),
+            cluster: Kubernetes::new(client).without_retries(),
             manager,
             scope: Scope::default(),
             states,

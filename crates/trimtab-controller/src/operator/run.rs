@@ -28,11 +28,10 @@ impl Operator {
         let gate = Gate::closed();
         let _closed_on_drop = gate.close_on_drop();
         let (direct, env) = tokio::select! {
-            connected = self.connect(&gate) => connected?,
+            // Where the server asks us to wait, the queue does that, and the worker is free.
+            connected = self.connect(&gate, Kubernetes::without_retries) => connected?,
             () = &mut shutdown => return Ok(()),
         };
-        // Where the server asks us to wait, the queue does that, and the worker is free.
-        let env = Env { cluster: env.cluster.clone().without_retries(), ..env };
         let envs: Vec<_> =
             self.components.iter().map(|_| Env { ready: Arc::default(), ..env.clone() }).collect();
         let probes = probes::serve(
@@ -89,7 +88,7 @@ impl Operator {
     /// # Ok(()) }
     /// ```
     pub async fn plan(self, only: Option<&str>) -> Result<Vec<Preview>> {
-        let (_, env) = self.connect(&Gate::closed()).await?;
+        let (_, env) = self.connect(&Gate::closed(), |cluster| cluster).await?;
         let previews =
             try_join_all(self.components.iter().map(|it| it.0.preview(env.clone(), only))).await?;
         let previews: Vec<_> = previews.into_iter().flatten().collect();
@@ -101,8 +100,13 @@ impl Operator {
         }
     }
 
-    /// The cluster as it is, and an environment whose client goes through `gate`.
-    async fn connect(&self, gate: &Gate) -> Result<(Kubernetes, Env)> {
+    /// The cluster as it is, and an environment whose client goes through `gate`. Its cluster is
+    /// given to `adapt` once it has answered.
+    async fn connect(
+        &self,
+        gate: &Gate,
+        adapt: fn(Kubernetes) -> Kubernetes,
+    ) -> Result<(Kubernetes, Env)> {
         self.needs()?;
         let direct = match &self.client {
             Some(client) => Kubernetes::new(client.clone()),
@@ -112,6 +116,7 @@ impl Operator {
         let cluster =
             direct.clone().with_client(gate.guard(direct.client().clone(), metrics.clone()));
         cluster.discover(&Kind::of::<Lease>()).await?;
+        let cluster = adapt(cluster);
 
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| self.name.to_string());
         let env = Env {

@@ -17,13 +17,14 @@ use super::{
 };
 
 fn in_namespaces(count: usize) -> String {
-    let both = |nth| {
+    let objects = |nth| {
         format!(
             "---\n{{apiVersion: v1, kind: Namespace, metadata: {{name: n{nth}}}}}\n---\n\
-             {{apiVersion: v1, kind: ConfigMap, metadata: {{name: a, namespace: n{nth}}}}}\n"
+             {{apiVersion: v1, kind: ConfigMap, metadata: {{name: a, namespace: n{nth}}}}}\n---\n\
+             {{apiVersion: v1, kind: Secret, metadata: {{name: a, namespace: n{nth}}}}}\n"
         )
     };
-    (0..count).map(both).collect()
+    (0..count).map(objects).collect()
 }
 
 #[tokio::test]
@@ -33,7 +34,7 @@ async fn a_wait_over_150_namespaces_fits_in_256_descriptors() -> Result<()> {
     let mut home = Home::on(builder.without_node().start().await?)?;
     let (line, input) = ("apply -f - --set shop --wait --timeout 60s", in_namespaces(150));
     home.save()?;
-    let ran = home.run(line, &[], &input).await?.expect(0, "300 create");
+    let ran = home.run(line, &[], &input).await?.expect(0, "450 create");
     assert!(!ran.err.contains("open files"), "{ran:?}");
 
     // Behind a front without HTTP/2, each watch takes a connection.
@@ -45,7 +46,7 @@ async fn a_wait_over_150_namespaces_fits_in_256_descriptors() -> Result<()> {
     home.save()?;
     home.run("apply -f - --set shop --wait", &[], &in_namespaces(3))
         .await?
-        .expect(0, "6 unchanged");
+        .expect(0, "ConfigMap n2/a: ready");
     let ran = home.run_within(16, "plan -f - --set shop", &[], &input).await?;
     assert!(!ran.expect(2, "raise the limit with `ulimit -n`").err.contains("cannot reach"));
     Ok(())

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -16,11 +16,13 @@ use super::{
 /// The password is `hunter2@/`.
 const LOGIN: &str = "me:hunter2%40/";
 
+/// Those that a proxy was asked for.
+type Hosts = Arc<Mutex<BTreeSet<String>>>;
+
 /// An HTTP and SOCKS5 proxy that demands the login, and leads every tunnel to the test's cluster.
-/// The list has the hosts that it was asked for.
-async fn proxy(home: &Home, tls: Option<&Authority>) -> Result<(Server, Arc<Mutex<Vec<String>>>)> {
+async fn proxy(home: &Home, tls: Option<&Authority>) -> Result<(Server, Hosts)> {
     let port = home.cluster.config().cluster_url.port_u16().unwrap_or_default();
-    let asked = Arc::<Mutex<Vec<String>>>::default();
+    let asked = Hosts::default();
     let hosts = asked.clone();
     let serve = move |mut client: Box<dyn Io>| {
         let hosts = hosts.clone();
@@ -29,7 +31,7 @@ async fn proxy(home: &Home, tls: Option<&Authority>) -> Result<(Server, Arc<Mute
                 5 => accept_socks(&mut client).await?,
                 _ => accept_connect(&mut client).await?,
             };
-            hosts.lock().push(host);
+            hosts.lock().insert(host);
             client.flush().await?;
             copy_bidirectional(&mut client, &mut TcpStream::connect(("127.0.0.1", port)).await?)
                 .await?;
@@ -81,7 +83,7 @@ async fn a_server_is_reached_through_the_proxy_that_the_environment_names() -> R
         let url = format!("{scheme}{LOGIN}@{}", proxy.address);
         let variables = [(variable, &*url), ("NO_PROXY", "10.0.0.0/8,,api.test:443")];
         home.get(&variables).await?.expect(0, FOUND);
-        assert_eq!(std::mem::take(&mut *asked.lock()), ["api.test"], "{url}");
+        assert_eq!(std::mem::take(&mut *asked.lock()), ["api.test".into()].into(), "{url}");
     }
     Ok(())
 }
@@ -102,7 +104,7 @@ async fn an_exempt_server_is_reached_directly_unless_it_has_a_proxy_url() -> Res
         home.write("both", bundle + &authority.0.pem())?.into();
     home.server()["proxy-url"] = url.clone().into();
     home.get(&variables).await?.expect(0, FOUND);
-    assert_eq!(*asked.lock(), ["127.0.0.1"]);
+    assert_eq!(*asked.lock(), ["127.0.0.1".into()].into());
     Ok(())
 }
 

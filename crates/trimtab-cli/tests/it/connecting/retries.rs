@@ -5,6 +5,7 @@ use std::sync::{
 
 use anyhow::Result;
 use serde_json::json;
+use trimtab::runtime::Kubernetes;
 
 use super::{
     FOUND, Home,
@@ -38,5 +39,18 @@ async fn a_busy_server_is_waited_for_if_it_asks_and_its_reason_is_shown() -> Res
         home.run(line, &[], if exit == 0 { "" } else { &input }).await?.expect(exit, text);
         assert_eq!(requests.load(SeqCst), expected_requests, "{code} with {retry_after:?}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_client_of_an_operator_hands_on_a_429() -> Result<()> {
+    let (home, requests) = (Home::new().await?, AtomicUsize::new(0));
+    let front = Server::http(None, home.cluster.client(), move |_| {
+        response(429, Some("0"), "busy").filter(|_| requests.fetch_add(1, SeqCst) == 0)
+    })
+    .await?;
+    let config = kube::Config::new(format!("http://{}", front.address).parse()?);
+    let answer = Kubernetes::from_config(config)?.client().apiserver_version().await;
+    assert!(matches!(&answer, Err(kube::Error::Api(status)) if status.code == 429), "{answer:?}");
     Ok(())
 }

@@ -43,7 +43,10 @@ impl Authority {
     fn acceptor(&self) -> Result<TlsAcceptor> {
         let (certificate, key) = self.issue()?;
         let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
-        let config = ServerConfig::builder().with_no_client_auth();
+        #[allow(deprecated, reason = "kube builds rustls with ring, and this stays on loopback")]
+        let provider = rustls::crypto::ring::default_provider();
+        let config = ServerConfig::builder_with_provider(provider.into());
+        let config = config.with_safe_default_protocol_versions()?.with_no_client_auth();
         Ok(Arc::new(config.with_single_cert(vec![certificate.der().clone()], key)?).into())
     }
 }

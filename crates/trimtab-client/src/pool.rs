@@ -70,7 +70,7 @@ impl Pool {
                     self.connections.lock().push((sender, Instant::now()));
                     return Ok(response);
                 }
-                // The connection had died while idle. A write that may have arrived is not repeated.
+                // It had died while idle. A write that may have arrived is not repeated.
                 Err(mut error) => match error.take_message().or(copy).filter(|_| is_reused) {
                     Some(unanswered) => request = unanswered,
                     None => return Err(error.into_error().into()),

@@ -1,4 +1,4 @@
-//! How long a server that asks for patience gets it.
+//! The bounds on retries after a `Retry-After`.
 
 use std::time::Duration;
 

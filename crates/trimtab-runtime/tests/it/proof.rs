@@ -1,4 +1,4 @@
-//! The no-change proof against the server, over real manifests and random edits to them.
+//! The no-change proof against the server, over manifests and random edits to them.
 
 use std::{
     collections::BTreeMap,
@@ -10,37 +10,49 @@ use fastrand::Rng;
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::api::{DynamicObject, Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
-use trimtab_core::{Change, Desired, Object, Preparation};
+use trimtab_core::{Change, Desired, Object, Preparation, manifest};
 use trimtab_runtime::Policy;
 use trimtab_testkit::{Cluster, Seed};
 
 use crate::fixtures::*;
 
-/// Edits to each object, unless `TRIMTAB_EDITS` says otherwise.
-const EDITS: usize = 8;
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn whenever_the_proof_says_unchanged_a_dry_run_agrees() -> Result<()> {
+    let seeds = manifest::parse("proof.yaml", include_bytes!("proof.yaml"))?;
+    compare_with_dry_runs(seeds.into_iter().map(|it| it.object).collect(), 24).await
+}
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs TRIMTAB_CORPUS"]
-async fn whenever_the_proof_says_unchanged_a_dry_run_agrees() -> Result<()> {
-    let yard = Yard::on(Cluster::builder().without_node().start().await?).await?;
+async fn a_dry_run_agrees_with_the_proof_on_the_corpus_too() -> Result<()> {
     let objects = corpus()?;
+    assert_eq!(objects.len(), 166);
+    compare_with_dry_runs(objects, 8).await
+}
+
+/// Tries so many `edits` on each object, unless `TRIMTAB_EDITS` says otherwise.
+async fn compare_with_dry_runs(objects: Vec<Object>, edits: usize) -> Result<()> {
+    let yard = Yard::on(Cluster::builder().without_node().start().await?).await?;
     let done = yard.apply(&objects).await?;
-    assert_eq!(done.tally(), "166 create, 0 unchanged");
+    assert_eq!(done.tally(), format!("{} create, 0 unchanged", objects.len()));
     yard.assert_settled(&Policy::default(), &objects).await?;
 
     let Seed(seed) = Seed::from_env();
     println!("replay with TRIMTAB_SEED={seed}");
-    let edits = std::env::var("TRIMTAB_EDITS").map_or(Ok(EDITS), |edits| edits.parse())?;
+    let edits = std::env::var("TRIMTAB_EDITS").map_or(Ok(edits), |edits| edits.parse())?;
     // An edited APIService would be dialled, and each edit of a large definition takes seconds.
     let subjects = done.entries().iter().filter_map(Change::desired).filter(|it| {
         let is_large = it.object().value().to_string().len() > 20_000;
         it.key().kind != "APIService" && !(is_large && it.key().kind == "CustomResourceDefinition")
     });
-    let verdicts: Vec<_> = stream::iter(subjects)
-        .map(|desired| torment(&yard, desired.clone(), seed, edits))
-        .buffer_unordered(4)
-        .try_concat()
-        .await?;
+    // The proof assumes that a schema stays as it is, so the definitions are edited last.
+    let (definitions, others): (Vec<_>, Vec<_>) =
+        subjects.partition(|it| it.key().kind == "CustomResourceDefinition");
+    let mut verdicts = Vec::new();
+    for subjects in [others, definitions] {
+        let runs = stream::iter(subjects).map(|it| torment(&yard, it.clone(), seed, edits));
+        verdicts.extend(runs.buffer_unordered(4).try_concat().await?);
+    }
 
     let mut counts = BTreeMap::<_, usize>::new();
     verdicts.iter().for_each(|(verdict, _)| *counts.entry(*verdict).or_default() += 1);

@@ -11,6 +11,9 @@ jobs:
   packages:
     uses: ./.github/workflows/package.yml
 
+  compat:
+    uses: ./.github/workflows/compat.yml
+
   build:
     strategy:
       matrix:
@@ -35,7 +38,7 @@ jobs:
           path: trimtab-*.tar.gz
 
   draft:
-    needs: [packages, build]
+    needs: [packages, compat, build]
     runs-on: ubuntu-latest
     timeout-minutes: 10
     permissions:

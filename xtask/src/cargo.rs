@@ -1,8 +1,13 @@
 //! Running Cargo on the workspace.
 
-use std::{env, path::Path, process::Command};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 pub(crate) fn root() -> &'static Path {
     let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -34,6 +39,26 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| format!("cannot run `{line}`"))?;
     ensure!(status.success(), "`{line}` failed ({status})");
     Ok(())
+}
+
+/// Runs a `cargo build`, and returns where it put the program `name`.
+pub(crate) fn build(command: &mut Command, name: &str) -> Result<PathBuf> {
+    eprintln!("$ {}", line(command));
+    let messages =
+        output(command.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit()))?;
+    (serde_json::Deserializer::from_str(&messages).into_iter::<Value>())
+        .map_while(Result::ok)
+        .filter(|message| message["target"]["name"] == name)
+        .find_map(|message| Some(message["executable"].as_str()?.into()))
+        .with_context(|| format!("Cargo did not say where {name} is"))
+}
+
+/// Makes an empty folder for a generated workspace, in place of any from an earlier run.
+pub(crate) fn empty(folder: &Path) -> Result<()> {
+    if folder.exists() {
+        fs::remove_dir_all(folder)?;
+    }
+    fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))
 }
 
 /// What the command prints.

@@ -18,6 +18,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("trimtab-cli", &["trimtab"]),
     (TESTKIT, &[CLIENT]),
     ("trimtab-bench", &["trimtab", TESTKIT]),
+    ("trimtab-compat", &[TESTKIT]),
     ("xtask", &["trimtab", TESTKIT]),
 ];
 
@@ -78,7 +79,8 @@ mod tests {
 
     fn verdict(user: &str, used: &str, how: &str) -> Result<()> {
         let kind = (how == "dev").then(|| how.to_owned());
-        let dependency = Dependency { name: used.into(), kind, optional: how == "optional" };
+        let optional = how == "optional";
+        let dependency = Dependency { name: used.into(), kind, optional, ..Default::default() };
         check(&[Package {
             name: user.into(),
             dependencies: vec![dependency],

@@ -4,10 +4,12 @@ mod api;
 mod bench;
 mod cargo;
 mod ci;
+mod compat;
 mod docs;
 mod layers;
 mod metadata;
 mod package;
+mod release;
 mod soak;
 mod sweep;
 mod test;
@@ -29,7 +31,8 @@ Tasks:
   soak               Torment two replicas; --minutes N, --parents N
   bench              Measure beside kube-rs and kubectl; --parents N, --json
   docs               Build the manual and check its links
-  api [--bless]      Compare the public API with its record, or record it anew
+  api [--bless]      Compare the public API with its record, or record additions to it
+  compat [--record]  Check today's code against the release; --record renews the stored objects
   package-check      Package every crate, and build operators outside the checkout";
 
 fn main() -> Result<()> {
@@ -58,6 +61,7 @@ fn main() -> Result<()> {
         ["bench", args @ ..] => bench::run(args),
         ["docs", args @ ..] => docs::run(args),
         ["api", args @ ..] => api::run(args),
+        ["compat", args @ ..] => compat::run(args),
         ["package-check", args @ ..] => package::run(args),
         _ => bail!("`{}` is not a task\n\n{USAGE}", args.join(" ")),
     }

@@ -1,6 +1,9 @@
 //! What Cargo knows about the workspace's packages.
 
-use std::path::PathBuf;
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
@@ -11,6 +14,8 @@ use crate::cargo;
 pub(crate) struct Workspace {
     pub(crate) packages: Vec<Package>,
     pub(crate) target_directory: PathBuf,
+    /// Where the intermediate artifacts are.
+    pub(crate) build_directory: PathBuf,
 }
 
 #[derive(Default, Deserialize)]
@@ -22,6 +27,7 @@ pub(crate) struct Package {
     /// The table `package.metadata`.
     pub(crate) metadata: serde_json::Value,
     pub(crate) dependencies: Vec<Dependency>,
+    pub(crate) features: BTreeMap<String, Vec<String>>,
     pub(crate) targets: Vec<Target>,
 }
 
@@ -36,26 +42,35 @@ impl Package {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub(crate) struct Dependency {
     /// The package's own name, even where it is renamed.
     pub(crate) name: String,
     /// `dev`, `build`, or nothing.
     pub(crate) kind: Option<String>,
     pub(crate) optional: bool,
+    /// The version requirement.
+    pub(crate) req: String,
+    pub(crate) uses_default_features: bool,
+    pub(crate) features: Vec<String>,
 }
 
 #[derive(Deserialize)]
 pub(crate) struct Target {
     pub(crate) name: String,
     pub(crate) kind: Vec<String>,
+    pub(crate) src_path: PathBuf,
     /// Whether a plain `cargo test` runs the tests in it.
     pub(crate) test: bool,
 }
 
 pub(crate) fn workspace() -> Result<Workspace> {
-    let json =
-        cargo::output(&mut cargo::command(&["metadata", "--no-deps", "--format-version=1"]))?;
+    workspace_in(cargo::root())
+}
+
+pub(crate) fn workspace_in(folder: &Path) -> Result<Workspace> {
+    let mut command = cargo::command(&["metadata", "--no-deps", "--format-version=1"]);
+    let json = cargo::output(command.current_dir(folder))?;
     serde_json::from_str(&json).context("cannot read `cargo metadata`")
 }
 

@@ -35,6 +35,7 @@ pub(super) struct ControlPlane {
     pub(super) admin: Credentials,
     pub(super) system: Credentials,
     pub(super) port: u16,
+    pub(super) etcd_port: u16,
     pub(super) processes: Processes,
 }
 
@@ -89,7 +90,7 @@ impl ControlPlane {
         let admin = Credentials::write(dir, "kubeconfig", port, &admin_token, "default")?;
         let system =
             Credentials::write(dir, flags::SYSTEM_KUBECONFIG, port, &system_token, "default")?;
-        let plane = Self { admin, system, port, processes };
+        let plane = Self { admin, system, port, etcd_port: ports.etcd, processes };
         plane.apiserver_ready().await?;
 
         plane.processes.controller_manager.lock().start(&plane.processes.dir)?;

@@ -175,6 +175,12 @@ impl Cluster {
         self.0.plane.admin.client_in(namespace)
     }
 
+    /// The URL of etcd, where an object can be stored with a uid of one's own choice.
+    #[doc(hidden)]
+    pub fn etcd_url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.0.plane.etcd_port)
+    }
+
     /// A client for the testkit's own requests, which the audit log leaves out.
     pub(crate) fn system_client(&self) -> Client {
         self.0.plane.system.client()

@@ -17,6 +17,7 @@
 //! # Ok::<(), trimtab_core::Error>(())
 //! ```
 
+mod base64;
 mod classify;
 mod desired;
 mod diff;

@@ -98,9 +98,22 @@ pub enum Error {
 /// # Ok::<(), manifest::Error>(())
 /// ```
 pub fn parse(source: &str, bytes: &[u8]) -> Result<Vec<Document>, Error> {
+    parse_within(source, bytes, &yaml::Budget::default())
+}
+
+/// As [`parse`], for one of several inputs whose limits hold together.
+///
+/// # Errors
+///
+/// Also if this input and the others that were read with `budget` are beyond a limit.
+pub fn parse_within(
+    source: &str,
+    bytes: &[u8],
+    budget: &yaml::Budget,
+) -> Result<Vec<Document>, Error> {
     let name = Arc::<str>::from(source);
     let mut documents = Vec::new();
-    for document in yaml::parse(source, bytes)? {
+    for document in yaml::parse_within(source, bytes, budget)? {
         let location = Location { source: name.clone(), line: document.line };
         flatten(document.value, location, &document.item_lines, &mut documents)?;
     }

@@ -134,9 +134,7 @@ fn fold_string_data(secret: &mut Value) -> Result<(), String> {
             let bytes = if field == "stringData" {
                 text.into_bytes()
             } else {
-                let unwrapped = text.replace(['\r', '\n'], "");
-                let decoded = STANDARD.decode(unwrapped);
-                decoded.map_err(|_| {
+                crate::base64::decode(&text).ok_or_else(|| {
                     format!("{} is not base64; encode it or use stringData", place())
                 })?
             };

@@ -41,7 +41,8 @@ impl Manifests {
     ///
     /// # Errors
     ///
-    /// If anything cannot be read or parsed, an object is there twice, or there is none at all.
+    /// If anything cannot be read or parsed, the files together are beyond a limit, an object is
+    /// there twice, or there is none at all.
     ///
     /// ```no_run
     /// let manifests = trimtab_runtime::Manifests::read(["deploy", "extra.yaml"])?;
@@ -116,6 +117,8 @@ type Found = BTreeSet<usize>;
 struct Reader {
     /// The name and the content of each file.
     inputs: Vec<(String, Vec<u8>)>,
+    /// The size of all of them.
+    bytes: usize,
     /// Also ends a loop of symbolic links.
     visited: HashMap<PathBuf, Found>,
 }
@@ -164,11 +167,16 @@ impl Reader {
 
     fn stream(&mut self, path: &Path, stream: impl Read) -> Result<Found> {
         let mut bytes = Vec::new();
-        // One byte more than the parser accepts, so that it is the one to refuse, and at once.
-        let read = stream.take(yaml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
-        read.map_err(|error| unreadable(path, &error))?;
-        if bytes.len() > yaml::MAX_BYTES {
-            documents(&name(path), &bytes)?;
+        // One byte more than is allowed, to tell a file that fits from one that is cut off.
+        let read = stream.take((yaml::MAX_BYTES - self.bytes) as u64 + 1).read_to_end(&mut bytes);
+        self.bytes += read.map_err(|error| unreadable(path, &error))?;
+        if self.bytes > yaml::MAX_BYTES {
+            return Err(Error::Usage(format!(
+                "{}: with this file, the input is larger than the limit of {} MiB; \
+                 split it over several runs",
+                name(path),
+                yaml::MAX_BYTES >> 20
+            )));
         }
         self.inputs.push((name(path), bytes));
         Ok([self.inputs.len() - 1].into())
@@ -178,11 +186,11 @@ impl Reader {
 /// The documents of each input, or the error of the first that has one.
 fn parse(inputs: &[(String, Vec<u8>)]) -> Result<Vec<Vec<Document>>> {
     let results: Vec<_> = inputs.iter().map(|_| OnceLock::new()).collect();
-    let next = AtomicUsize::new(0);
+    let (next, budget) = (AtomicUsize::new(0), yaml::Budget::default());
     let work = || loop {
         let at = next.fetch_add(1, Ordering::Relaxed);
         let Some((name, bytes)) = inputs.get(at) else { break };
-        if results[at].get_or_init(|| documents(name, bytes)).is_err() {
+        if results[at].get_or_init(|| documents(name, bytes, &budget)).is_err() {
             next.fetch_max(inputs.len(), Ordering::Relaxed);
         }
     };
@@ -199,8 +207,8 @@ fn parse(inputs: &[(String, Vec<u8>)]) -> Result<Vec<Vec<Document>>> {
     results.into_iter().filter_map(OnceLock::into_inner).collect()
 }
 
-fn documents(name: &str, bytes: &[u8]) -> Result<Vec<Document>> {
-    manifest::parse(name, bytes).map_err(|error| Error::Usage(error.to_string()))
+fn documents(name: &str, bytes: &[u8], budget: &yaml::Budget) -> Result<Vec<Document>> {
+    manifest::parse_within(name, bytes, budget).map_err(|error| Error::Usage(error.to_string()))
 }
 
 fn name(path: &Path) -> String {

@@ -96,3 +96,25 @@ async fn filler_wrappers_and_encodings_give_the_same_objects() -> Result<()> {
     assert_eq!(stored(&shell, "cm/trimtab-set-shop", "")?, inventory);
     Ok(())
 }
+
+#[tokio::test]
+async fn what_yaml_forbids_and_kubectl_accepts_is_stored_as_kubectl_stores_it() -> Result<()> {
+    let (shell, file) = (Shell::new().await?, tempfile::NamedTempFile::new()?);
+    let input = deployment("web", "").replace("name: main,", "name: main, args: [apply, -f, -],")
+        + &config_map("knobs", "\n  a: \"it\\'s\"# note\n  b: |# note\n    \"c\"# [-]")
+        + "---#note\n{apiVersion: v1, kind: Secret, metadata: {name: till}, data: {pin: YR==}}\n";
+    std::fs::write(file.path(), &input)?;
+    let theirs = shell.cluster.namespace().await?;
+    shell.kubectl(&format!("create -n {theirs} -f {}", file.path().display()))?;
+    shell.run(APPLY, &input)?.expect(0, "3 create");
+    for (object, path) in
+        [("deploy/web", ".spec.template.spec"), ("cm/knobs", ".data"), ("secret/till", ".data")]
+    {
+        let stored = |namespace| {
+            shell.kubectl(&format!("get {object} -n {namespace} -o jsonpath={{{path}}}"))
+        };
+        let ours = stored(&shell.namespace)?;
+        assert!(ours.starts_with('{') && ours == stored(&theirs)?, "{object}: {ours}");
+    }
+    Ok(())
+}

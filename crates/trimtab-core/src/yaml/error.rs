@@ -27,6 +27,12 @@ pub(super) struct Fault {
     cause: Cause,
 }
 
+impl Fault {
+    pub(super) fn is_syntax(&self) -> bool {
+        matches!(self.cause, Cause::Syntax { .. })
+    }
+}
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub(super) enum Cause {
     #[error("the text is not valid {0}; save the file as UTF-8")]
@@ -73,6 +79,8 @@ pub(super) enum Cause {
         MAX_ALIAS_BYTES >> 20
     )]
     TooMuchAliasing,
+    #[error("counting the other files too, {0} over several runs")]
+    Together(Box<Cause>),
 }
 
 impl Cause {

@@ -13,10 +13,12 @@
 //! # Ok::<(), yaml::Error>(())
 //! ```
 
+mod budget;
 mod build;
 mod decode;
 mod error;
 mod json;
+mod respell;
 mod scalar;
 mod scan;
 mod tape;
@@ -26,6 +28,7 @@ use std::fmt;
 
 use serde_json::Value;
 
+pub use budget::Budget;
 pub use error::Error;
 pub use tape::{MAX_BYTES, MAX_DEPTH};
 pub use write::to_string;
@@ -64,10 +67,28 @@ impl fmt::Debug for Document {
 /// Bad encoding or syntax, a key with two different values, something that JSON cannot hold, or
 /// input beyond a limit. No error quotes a value.
 pub fn parse(source: &str, bytes: &[u8]) -> Result<Vec<Document>, Error> {
+    parse_within(source, bytes, &Budget::default())
+}
+
+pub(crate) fn parse_within(
+    source: &str,
+    bytes: &[u8],
+    budget: &Budget,
+) -> Result<Vec<Document>, Error> {
+    let build = |tape: tape::Tape<'_>| {
+        budget.spend(&tape).map_err(|cause| cause.at(1))?;
+        build::documents(&tape)
+    };
     let read = || {
         let text = decode::text(bytes)?;
-        let tape = if json::is_stream(&text)? { json::scan(&text)? } else { scan::scan(&text)? };
-        build::documents(&tape)
+        if json::is_stream(&text)? {
+            return build(json::scan(&text)?);
+        }
+        let text = respell::separators(&text);
+        match scan::scan(&text) {
+            Err(fault) if fault.is_syntax() => build(scan::scan(&respell::refusals(&text))?),
+            tape => build(tape?),
+        }
     };
     read().map_err(|fault| Error::new(source, fault))
 }

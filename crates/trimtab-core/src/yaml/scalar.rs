@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use base64::Engine;
 use serde_json::{Number, Value};
 
 use super::error::Cause;
@@ -46,9 +45,7 @@ impl<'a> Scalar<'a> {
             ("bool", _) => Err(Cause::TagMismatch("bool")),
             ("int", _) => Err(Cause::TagMismatch("int")),
             ("float", _) => Err(Cause::TagMismatch("float")),
-            ("binary", _) => base64::engine::general_purpose::STANDARD
-                .decode(text.replace(['\n', '\r'], ""))
-                .ok()
+            ("binary", _) => crate::base64::decode(&text)
                 .and_then(|bytes| String::from_utf8(bytes).ok())
                 .map(|text| Self::Text(text.into()))
                 .ok_or(Cause::TagMismatch("binary (UTF-8 text in base64)")),

@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-use serde_saphyr::granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, Tag};
+use serde_saphyr::granit_parser::{
+    ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, Span, Tag,
+};
 
 use super::error::{Cause, Fault};
 use super::scalar::Scalar;
@@ -12,10 +14,8 @@ pub(super) fn scan(text: &str) -> Result<Tape<'_>, Fault> {
     if let Some(at) = text.find(needs_escape) {
         return Err(Cause::ControlCharacter.after(&text.as_bytes()[..at]));
     }
-    let mut options = Options::default();
-    options.set_emit_comments(false);
     let mut tape = Tape::default();
-    for event in Parser::new_from_str_with_options(text, options) {
+    for event in events(text) {
         let (event, span) = event.map_err(|error| syntax(&error, text))?;
         let line = span.start.line();
         match event {
@@ -32,6 +32,12 @@ pub(super) fn scan(text: &str) -> Result<Tape<'_>, Fault> {
         }
     }
     Ok(tape)
+}
+
+pub(super) fn events(text: &str) -> impl Iterator<Item = Result<(Event<'_>, Span), ScanError>> {
+    let mut options = Options::default();
+    options.set_emit_comments(false);
+    Parser::new_from_str_with_options(text, options)
 }
 
 /// Whether go-yaml refuses `character`, or takes it for a line break where YAML 1.2 does not.
@@ -74,6 +80,7 @@ fn syntax(error: &ScanError, text: &str) -> Fault {
     let remedy = match error.kind() {
         _ if nearby("\u{a0}") => "replace the no-break space (U+00A0) on or before this line",
         _ if nearby("```") => "remove the Markdown fence",
+        _ if text.starts_with("//") => "remove the // comment, which neither JSON nor YAML has",
         ErrorKind::TabNotAllowed
         | ErrorKind::TabInBlockIndentation
         | ErrorKind::TabInIndentation
@@ -90,7 +97,9 @@ fn syntax(error: &ScanError, text: &str) -> Fault {
         | ErrorKind::MismatchedFlowCollectionEnd { .. }
         | ErrorKind::ExpectedFlowMappingSeparator
         | ErrorKind::ExpectedFlowSequenceSeparator => "check the brackets and commas",
-        ErrorKind::UnexpectedCharacter { .. } => "quote the value",
+        ErrorKind::CommentNotSeparated => "put a space before the #",
+        ErrorKind::UnexpectedCharacter { .. }
+        | ErrorKind::PlainScalarStartsWithDashFlowIndicator => "quote the value",
         _ => "check the indentation, and quote values that hold punctuation",
     };
     Cause::Syntax { language: "YAML", column: error.marker().col() + 1, problem, remedy }.at(line)

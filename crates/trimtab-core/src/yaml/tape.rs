@@ -109,6 +109,15 @@ impl<'a> Tape<'a> {
         Ok(())
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// How many nodes, and how many bytes of text, the aliases add.
+    pub(super) fn aliased(&self) -> (usize, usize) {
+        (self.aliased_nodes, self.aliased_bytes)
+    }
+
     pub(super) fn node(&self, index: usize) -> &Node<'a> {
         &self.nodes[index]
     }

@@ -168,9 +168,32 @@ fn refusals_name_the_line_and_the_cause_but_no_value() {
         assert!(message.starts_with("in.yaml:2: ") && message.contains(cause), "{text}: {message}");
         assert!(!message.contains("plum"), "{message}");
     }
+    assert!(refusal("// note\n{\n\"a\": 1}").contains("remove the // comment"));
     for text in ["{}\n{\"v\": plum}", "{}\n{\"v\": \"plum\\ud800\"}", "{}\n{\"plum\": 1e999}"] {
         let message = refusal(text);
         assert!(message.starts_with("in.yaml:2: invalid JSON"), "{message}");
         assert!(!message.contains("plum"), "{message}");
     }
+}
+
+#[test]
+fn what_go_yaml_tolerates_is_read_and_values_stay_as_written() {
+    assert_values(&[
+        ("[apply, -f, -]", json!(["apply", "-f", "-"])),
+        ("{é: -, b: -}", json!({"é": "-", "b": "-"})),
+        ("\"b\"# note", json!("b")),
+        ("[a,# note\n  'b']# note", json!(["a", "b"])),
+        (">-# note\n  \"b\"# [-]", json!("\"b\"# [-]")),
+        ("[\"a\\\\'\\'\", '[-]\"#', a\"#b, -]", json!(["a\\''", "[-]\"#", "a\"#b", "-"])),
+    ]);
+    for separator in ["---#note", "---\u{a0}", "--- \u{a0}# note"] {
+        for end in ["\n", "\r\n"] {
+            let text = ["a: [-]", separator, "b: |", "  ---#c", "---", "c: 'd'#"].join(end);
+            assert_eq!(
+                read(text),
+                [json!({"a": ["-"]}), json!({"b": "---#c\n"}), json!({"c": "d"})]
+            );
+        }
+    }
+    assert!(refusal("a: [-]\n---#\nb: 'c'#\nd: e: f").starts_with("in.yaml:4: invalid YAML"));
 }

@@ -39,3 +39,20 @@ fn aliases_cannot_multiply_the_input() {
         assert!(refusal(&text).contains("aliases expand"));
     }
 }
+
+#[test]
+fn inputs_that_share_a_budget_share_the_limits() {
+    let head = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
+    let text = format!("{head}v:\n- &a {}\n{}", "x".repeat(100_000), "- *a\n".repeat(100));
+    let budget = yaml::Budget::default();
+    let read = |name| trimtab_core::manifest::parse_within(name, text.as_bytes(), &budget);
+    assert_eq!(read("a.yaml").unwrap().len(), 1);
+    let error = read("b.yaml").unwrap_err().to_string();
+    assert!(error.starts_with("b.yaml:1: counting the other files too, aliases expand"), "{error}");
+}
+
+#[test]
+fn a_document_is_not_parsed_again_without_end() {
+    let text = format!("{}# {}", "- 'a'#\n".repeat(100), "x".repeat(1 << 20));
+    assert!(refusal(&text).contains("put a space before the #"));
+}

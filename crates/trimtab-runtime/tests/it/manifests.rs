@@ -76,3 +76,24 @@ fn an_oversized_file_is_refused_before_the_next_is_opened() -> Result<()> {
     assert!(error.contains("huge.yaml") && error.contains("larger than the limit"), "{error}");
     Ok(())
 }
+
+#[test]
+fn the_limits_hold_for_all_files_together() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let aliases = format!("v: [&a [{}], {}]", "{a},".repeat(300), "*a,".repeat(150));
+    for name in 0..3 {
+        let head = format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: s{name}}}\n");
+        fs::write(folder.path().join(format!("{name}.yaml")), head + &aliases)?;
+    }
+    assert_eq!(Manifests::read([folder.path().join("1.yaml")])?.objects().len(), 1);
+    let error = Manifests::read([folder.path()]).unwrap_err().to_string();
+    assert!(error.contains("1.yaml:1: counting the other files too, aliases expand"), "{error}");
+
+    for name in ["3.yaml", "4.yaml"] {
+        let half = trimtab_core::yaml::MAX_BYTES as u64 / 2;
+        fs::File::create(folder.path().join(name))?.set_len(half)?;
+    }
+    let error = Manifests::read([folder.path()]).unwrap_err().to_string();
+    assert!(error.contains("4.yaml: with this file, the input is larger"), "{error}");
+    Ok(())
+}

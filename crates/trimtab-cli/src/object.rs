@@ -54,8 +54,7 @@ impl Get {
         let Some(live) = cluster.read(&kind, access.namespace(), &name).await? else {
             return Err(missing(&cluster, access, &kind, &name).await?);
         };
-        self.read.warn_of(&live);
-        let mut value = if self.read.show_secrets { live } else { live.redacted() }.into_value();
+        let mut value = self.read.shown(live).into_value();
         if let Some(metadata) =
             value["metadata"].as_object_mut().filter(|_| !self.show_managed_fields)
         {
@@ -69,19 +68,20 @@ impl Read {
     pub(crate) async fn import(self, access: &Access) -> Result {
         let cluster = access.connect().await?;
         let (kind, name) = resolve(&cluster, &self.object).await?;
-        let options = ImportOptions::default().show_secrets(self.show_secrets);
+        let options = ImportOptions::default().show_secrets(true);
         let Some(manifest) = cluster.import(&kind, access.namespace(), &name, &options).await?
         else {
             return Err(missing(&cluster, access, &kind, &name).await?);
         };
-        self.warn_of(&manifest);
-        Ok(self.output.print(manifest.value())?)
+        Ok(self.output.print(self.shown(manifest).value())?)
     }
 
-    fn warn_of(&self, object: &Object) {
-        if object.key().is_secret() && !self.show_secrets {
+    fn shown(&self, object: Object) -> Object {
+        let shown = if self.show_secrets { object.clone() } else { object.clone().redacted() };
+        if shown != object {
             output::hint("the Secret's values are hidden; --show-secrets prints them");
         }
+        shown
     }
 }
 

@@ -9,8 +9,8 @@ use crate::{ObjectKey, names, object::items, printable, redact, yaml};
 
 /// `Null` stands for an object that is not there.
 pub(crate) fn text(key: &ObjectKey, mut before: Value, mut after: Value) -> String {
-    if key.is_secret() {
-        redact::secret(&mut before, &mut after);
+    if [&before, &after].into_iter().any(|side| redact::is_meant_as_secret(key, side)) {
+        (before, after) = redact::change(&before, &after);
     }
     let (before, after) = (render(before), render(after));
     let diff = TextDiff::from_lines(&before, &after);

@@ -3,7 +3,7 @@ use std::{fmt, sync::Arc};
 use serde::{Serialize, Serializer, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use crate::{Error, ObjectKey, names};
+use crate::{Error, ObjectKey, names, redact::is_meant_as_secret};
 
 /// What the server writes into `metadata` for its own purposes.
 pub(crate) const BOOKKEEPING: &[&str] = &[
@@ -70,7 +70,7 @@ impl Object {
     pub fn parse<K: DeserializeOwned>(&self) -> Result<K, Error> {
         K::deserialize(self.value()).map_err(|error| Error::Decode {
             key: self.key().clone().into(),
-            problem: if self.key().is_secret() {
+            problem: if is_meant_as_secret(self.key(), self.value()) {
                 // The decoder quotes what it could not read.
                 format!("it is not a {}", std::any::type_name::<K>())
             } else {
@@ -204,10 +204,13 @@ impl Object {
     }
 
     /// The object with a Secret's values hidden, in a form that no server accepts.
+    ///
+    /// Of a Secret, or of what was plainly meant as one, only the keys and the metadata that is
+    /// known to be safe remain. Any other object is returned as it is.
     #[must_use]
     pub fn redacted(mut self) -> Self {
-        if self.key().is_secret() {
-            crate::redact::secret(self.value_mut(), &mut Value::Null);
+        if is_meant_as_secret(self.key(), self.value()) {
+            *self.value_mut() = crate::redact::secret(self.value());
         }
         self
     }

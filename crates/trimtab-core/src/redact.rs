@@ -1,49 +1,149 @@
-//! Keeps a Secret's values out of diffs.
+//! Shows of a Secret only what is known to be safe. Whatever is not listed here is hidden.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use serde_json::Value;
+use serde_json::{Map, Value};
+use similar::TextDiff;
 
-/// Shorter values would match by chance, and the match would give them away.
-const SHORTEST_COPY: usize = 4;
+use crate::{ObjectKey, names};
 
-/// Hides the values on both sides of a change, so that it still shows which of them differ.
-pub(crate) fn secret(before: &mut Value, after: &mut Value) {
-    let mut values = Vec::new();
-    for side in [&*before, &*after] {
-        for encoded in
-            side["data"].as_object().into_iter().flatten().filter_map(|(_, v)| v.as_str())
-        {
-            let plain =
-                STANDARD.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-            values.extend(plain.into_iter().chain([encoded.to_owned()]));
-        }
+const HIDDEN: &str = "(hidden)";
+const HIDDEN_KEY: &str = "(hidden key)";
+
+/// What may be shown at one place in a Secret.
+enum Safe {
+    Nothing,
+    /// A value that passes this test.
+    If(fn(&Value) -> bool),
+    /// A map, with what is safe under each key.
+    Map(fn(&str) -> &'static Safe),
+    List(&'static Safe),
+}
+
+const TEXT: Safe = Safe::If(Value::is_string);
+const FLAG: Safe = Safe::If(Value::is_boolean);
+
+const SECRET: Safe = Safe::Map(|field| match field {
+    "apiVersion" | "kind" => &TEXT,
+    "data" | "stringData" => &Safe::Map(|_| &Safe::Nothing),
+    "immutable" => &FLAG,
+    "metadata" => &METADATA,
+    "type" => &Safe::If(is_secret_type),
+    _ => &Safe::Nothing,
+});
+
+const METADATA: Safe = Safe::Map(|field| match field {
+    "name" | "namespace" | "generateName" | "uid" | "resourceVersion" => &TEXT,
+    "creationTimestamp" | "deletionTimestamp" => &TEXT,
+    "generation" | "deletionGracePeriodSeconds" => &Safe::If(Value::is_i64),
+    "labels" | "annotations" => {
+        &Safe::Map(|name| if is_known(name) { &TEXT } else { &Safe::Nothing })
     }
-    values.retain(|value| value.len() >= SHORTEST_COPY);
+    "finalizers" => &Safe::List(&TEXT),
+    "ownerReferences" => &Safe::List(&OWNER_REFERENCE),
+    "managedFields" => &Safe::List(&MANAGED_FIELDS),
+    _ => &Safe::Nothing,
+});
 
-    let (old, new) = (before["data"].clone(), after["data"].clone());
-    for (side, other, changed) in
-        [(before, new, "(hidden, before)"), (after, old, "(hidden, after)")]
-    {
-        for (name, value) in entries(side, "/data") {
-            let differs = other.get(name).is_some_and(|other| other != value);
-            *value = if differs { changed } else { "(hidden)" }.into();
-        }
-        // Other tools keep copies of the whole object in annotations of their own.
-        for (name, value) in entries(side, "/metadata/annotations") {
-            let is_copy = |text: &str| values.iter().any(|secret| text.contains(secret));
-            let is_ours = name.starts_with("trimtab.dev/");
-            if name == crate::names::LAST_APPLIED
-                || (!is_ours && value.as_str().is_some_and(is_copy))
-            {
-                *value = "(hidden)".into();
+const OWNER_REFERENCE: Safe = Safe::Map(|field| match field {
+    "apiVersion" | "kind" | "name" | "uid" => &TEXT,
+    "controller" | "blockOwnerDeletion" => &FLAG,
+    _ => &Safe::Nothing,
+});
+
+const MANAGED_FIELDS: Safe = Safe::Map(|field| match field {
+    "apiVersion" | "fieldsType" | "manager" | "operation" | "subresource" | "time" => &TEXT,
+    "fieldsV1" => &Safe::If(has_only_keys),
+    _ => &Safe::Nothing,
+});
+
+/// The labels and annotations, besides trimtab's own, that only ever hold a name or a version.
+const KNOWN: &[&str] = &[
+    "app",
+    "app.kubernetes.io/component",
+    "app.kubernetes.io/instance",
+    "app.kubernetes.io/managed-by",
+    "app.kubernetes.io/name",
+    "app.kubernetes.io/part-of",
+    "app.kubernetes.io/version",
+    "helm.sh/chart",
+    "helm.sh/resource-policy",
+    "kubernetes.io/service-account.name",
+    "kubernetes.io/service-account.uid",
+    "meta.helm.sh/release-name",
+    "meta.helm.sh/release-namespace",
+    names::SET_ID,
+    names::SET_MEMBER,
+];
+
+/// Whether `object` is a Secret, or was plainly meant as one: it has `stringData`, or its kind or
+/// its API group is a slip of the pen. A custom resource that is merely called Secret is not.
+pub(crate) fn is_meant_as_secret(key: &ObjectKey, object: &Value) -> bool {
+    let has = |field: &str| {
+        object.as_object().is_some_and(|map| map.keys().any(|it| it.eq_ignore_ascii_case(field)))
+    };
+    let kind = key.kind.to_lowercase();
+    // One wrong, missing, extra or swapped letter leaves a ratio above this.
+    let resembles = kind.len() < 10 && TextDiff::from_chars("secret", kind.as_str()).ratio() > 0.8;
+    let may_be_custom = key.group.contains('.') && !key.is_built_in();
+    has("stringData") || resembles && (!may_be_custom || has("data"))
+}
+
+/// The safe part of a Secret, in a form that no server accepts if anything is hidden.
+pub(crate) fn secret(secret: &Value) -> Value {
+    let mut shown = SECRET.part(secret, &Value::Null, HIDDEN);
+    // The placeholder is no base64, but it is a valid annotation and valid `stringData`.
+    if shown != *secret && shown["data"].as_object().is_none_or(Map::is_empty) {
+        shown["data"] = HIDDEN.into();
+    }
+    shown
+}
+
+/// The safe part of both sides of a change, which still shows which hidden values differ.
+pub(crate) fn change(before: &Value, after: &Value) -> (Value, Value) {
+    (SECRET.part(before, after, "(hidden, before)"), SECRET.part(after, before, "(hidden, after)"))
+}
+
+impl Safe {
+    /// `value` with placeholders: `changed` where `other` has another value in the same place.
+    fn part(&self, value: &Value, other: &Value, changed: &str) -> Value {
+        match (self, value) {
+            (_, Value::Null) => Value::Null,
+            (Self::If(is_safe), _) if is_safe(value) => value.clone(),
+            (Self::Map(safe), Value::Object(map)) => map
+                .iter()
+                .map(|(key, value)| {
+                    // `{pin:1234}` and `{1234}` are keys without a value.
+                    let is_value = value.is_null() && matches!(safe(key), Self::Nothing);
+                    let shown = if is_name(key) && !is_value { key } else { HIDDEN_KEY };
+                    (shown, safe(key).part(value, &other[key], changed))
+                })
+                .collect(),
+            (Self::List(safe), Value::Array(list)) => {
+                list.iter().enumerate().map(|(at, it)| safe.part(it, &other[at], changed)).collect()
             }
+            _ if other.is_null() || other == value => HIDDEN.into(),
+            _ => changed.into(),
         }
     }
 }
 
-fn entries<'a>(
-    object: &'a mut Value,
-    pointer: &str,
-) -> impl Iterator<Item = (&'a String, &'a mut Value)> {
-    object.pointer_mut(pointer).and_then(Value::as_object_mut).into_iter().flatten()
+/// Whether `key` could name a field, a label or an entry of `data`.
+fn is_name(key: &str) -> bool {
+    names::is_qualified_name(key)
+        || key.len() <= 253 && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
+fn is_known(name: &str) -> bool {
+    let is_ours = |domain: &str| domain == "trimtab.dev" || domain.ends_with(".trimtab.dev");
+    KNOWN.contains(&name) || name.split_once('/').is_some_and(|(domain, _)| is_ours(domain))
+}
+
+/// The server takes any text as a type, so only `Opaque` and `example.com/name` are shown.
+fn is_secret_type(value: &Value) -> bool {
+    let text = value.as_str().unwrap_or_default();
+    let has_domain = text.split_once('/').is_some_and(|(domain, _)| domain.contains('.'));
+    text == "Opaque" || has_domain && names::is_qualified_name(text)
+}
+
+fn has_only_keys(value: &Value) -> bool {
+    value.as_object().is_some_and(|map| map.values().all(has_only_keys))
 }

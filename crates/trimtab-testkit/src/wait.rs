@@ -93,7 +93,7 @@ where
         poll(DEADLINE, what, || async {
             match api.get_opt(name).await {
                 Ok(Some(object)) if condition(&object) => Ok(object),
-                Ok(Some(object)) => Err(describe(object)),
+                Ok(Some(object)) => Err(describe(api, object)),
                 Ok(None) => Err("no such object".to_owned()),
                 Err(error) => Err(error.to_string()),
             }
@@ -123,7 +123,7 @@ where
     or_panic(poll(DEADLINE, format!("{}/{name} to go", api.resource_url()), || async {
         match api.get_opt(name).await {
             Ok(None) => Ok(()),
-            Ok(Some(object)) => Err(describe(object)),
+            Ok(Some(object)) => Err(describe(api, object)),
             Err(error) => Err(error.to_string()),
         }
     }))
@@ -162,10 +162,14 @@ pub(crate) fn or_panic<T>(wait: impl Future<Output = Result<T>>) -> impl Future<
     async move { wait.await.unwrap_or_else(|error| panic!("{caller}: {error}")) }
 }
 
-fn describe<K: Resource + Serialize>(mut object: K) -> String {
+fn describe<K: Resource + Serialize>(api: &Api<K>, mut object: K) -> String {
     object.meta_mut().managed_fields = None;
     match serde_json::to_value(object) {
-        Ok(value) if value["kind"] == "Secret" => {
+        // The object itself does not say so if it is only the metadata, with copies in annotations.
+        Ok(value)
+            if api.resource_url().starts_with("/api/")
+                && api.resource_url().ends_with("/secrets") =>
+        {
             let keys: Vec<_> =
                 value["data"].as_object().into_iter().flat_map(|d| d.keys()).collect();
             format!("a Secret with the keys {keys:?}")

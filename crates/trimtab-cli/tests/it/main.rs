@@ -6,4 +6,5 @@ mod connecting;
 mod corpus;
 mod input;
 mod requests;
+mod secrets;
 mod shell;

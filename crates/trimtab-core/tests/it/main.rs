@@ -6,3 +6,4 @@ mod dialect;
 mod limits;
 mod manifest;
 mod round_trip;
+mod secrets;

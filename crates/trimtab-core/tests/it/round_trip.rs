@@ -7,7 +7,7 @@ use proptest::test_runner::{RngSeed, TestRunner};
 use serde_json::{Value, json};
 use trimtab_core::{manifest, yaml};
 
-fn seeded() -> ProptestConfig {
+pub(crate) fn seeded() -> ProptestConfig {
     let rng_seed = RngSeed::Fixed(1);
     ProptestConfig { cases: 1000, rng_seed, failure_persistence: None, ..Default::default() }
 }

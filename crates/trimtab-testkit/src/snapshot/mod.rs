@@ -23,7 +23,8 @@ use crate::{Cluster, Result};
 /// | Removed | Server bookkeeping in `metadata`, and the `status` of built-in kinds |
 /// | Masked | The namespace, uids, times, names from `generateName`, `observedGeneration`, and allocated addresses and ports |
 ///
-/// The values of Secrets are compared, but never shown.
+/// The values of Secrets are compared, but never shown. Nor are their labels and annotations, apart
+/// from `app` and those of `app.kubernetes.io`, ApplySets and trimtab.
 ///
 /// ```no_run
 /// # async fn test(cluster: trimtab_testkit::Cluster, ns: &str) -> trimtab_testkit::Result<()> {
@@ -110,16 +111,30 @@ impl Snapshot {
 /// The object as a YAML entry. Secret values that differ from those in `old` are marked.
 fn render(key: &str, object: Option<&Value>, old: Option<&Value>) -> String {
     let Some(mut object) = object.cloned() else { return String::new() };
-    if key.starts_with("Secret/")
-        && let Some(Value::Object(data)) = object.get_mut("data")
-    {
-        for (name, value) in data {
-            let changed = old.and_then(|old| old["data"].get(name)).is_some_and(|old| old != value);
-            *value = if changed { "<redacted, changed>" } else { "<redacted>" }.into();
-        }
+    if key.starts_with("Secret/") {
+        redact(&mut object, old.unwrap_or(&Value::Null));
     }
     let entry = BTreeMap::from([(key, &object)]);
     serde_saphyr::to_string(&entry).unwrap_or_else(|_| format!("{key}: {object}\n"))
+}
+
+/// The server has checked the shape of a stored Secret, so these maps are all that can hold a value.
+/// Other tools copy values into annotations; only the usual names of applications and ours are shown.
+fn redact(secret: &mut Value, old: &Value) {
+    let is_safe = |name: &str| {
+        let domain = name.split_once('/').map_or("", |(domain, _)| domain);
+        name == "app"
+            || matches!(domain, "app.kubernetes.io" | "applyset.kubernetes.io" | "trimtab.dev")
+            || domain.ends_with(".trimtab.dev")
+    };
+    for map in ["/data", "/metadata/annotations", "/metadata/labels"] {
+        let entries = secret.pointer_mut(map).and_then(Value::as_object_mut).into_iter().flatten();
+        for (name, value) in entries.filter(|(name, _)| map == "/data" || !is_safe(name)) {
+            let changed =
+                old.pointer(map).and_then(|old| old.get(name)).is_some_and(|old| old != value);
+            *value = if changed { "<redacted, changed>" } else { "<redacted>" }.into();
+        }
+    }
 }
 
 impl fmt::Display for Snapshot {

@@ -59,3 +59,27 @@ async fn a_changed_secret_is_a_difference_whose_values_are_not_shown() -> Result
     assert_eq!(before.diff(&after), None);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_copy_in_the_metadata_of_a_secret_is_not_shown() -> Result<()> {
+    let sandbox = Sandbox::new().await?;
+    let copy = json!({"example.com/copy": "plum", "app": "shop"});
+    let fields = json!({"metadata": {"annotations": copy, "labels": copy}});
+    create(&sandbox.api::<Secret>(), "login", fields).await?;
+    let shown = sandbox.cluster.snapshot(&sandbox.namespace).await?.to_string();
+    assert!(shown.contains("app: shop") && !shown.contains("plum"), "{shown}");
+
+    let metadata = sandbox.api::<kube::core::PartialObjectMeta<Secret>>();
+    let wait = tokio::spawn(async move {
+        // Once the Secret has been seen, the clock may run to the deadline.
+        let once = std::sync::Once::new();
+        trimtab_testkit::until(&metadata, "login", |_| {
+            once.call_once(tokio::time::pause);
+            false
+        })
+        .await
+    });
+    let message = wait.await.unwrap_err().to_string();
+    assert!(message.contains("a Secret") && !message.contains("plum"), "{message}");
+    Ok(())
+}

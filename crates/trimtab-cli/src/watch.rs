@@ -73,6 +73,7 @@ fn print_row(format: Format, Row { depth, key, readiness, .. }: &Row) -> io::Res
     let (state, reason) = match readiness {
         Readiness::Progressing(reason) => ("progressing".to_owned(), Some(reason)),
         Readiness::Failed(reason) => ("failed".to_owned(), Some(reason)),
+        Readiness::Suspended(reason) => ("suspended".to_owned(), Some(reason)),
         other => (other.to_string(), None),
     };
     let row = json!({

@@ -16,6 +16,8 @@ pub const INPUTS: &str = "trimtab.dev/inputs";
 pub const PRUNE: &str = "trimtab.dev/prune";
 /// Annotation that users set to `"true"` to pause a parent.
 pub const PAUSED: &str = "trimtab.dev/paused";
+/// Annotation that users set to `exists` or `condition=TYPE` to say when an object is ready.
+pub const READY_WHEN: &str = "trimtab.dev/ready-when";
 /// Label on the members of an ApplySet: the set's id.
 pub const SET_MEMBER: &str = "applyset.kubernetes.io/part-of";
 /// Annotation on the members of a set: its `NAMESPACE/NAME`, for people to read.

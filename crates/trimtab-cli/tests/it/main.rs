@@ -8,3 +8,4 @@ mod input;
 mod requests;
 mod secrets;
 mod shell;
+mod waiting;

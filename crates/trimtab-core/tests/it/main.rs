@@ -5,5 +5,6 @@ mod corpus;
 mod dialect;
 mod limits;
 mod manifest;
+mod readiness;
 mod round_trip;
 mod secrets;

@@ -29,7 +29,7 @@ impl Set {
             let (watch, show) = (self.cluster.watch_named(desired), &self.report);
             outcome = self
                 .cluster
-                .until_ready(watch, self.timeout, |it| show(Progress::Waiting(it)))
+                .until_ready_after(done, watch, self.timeout, |it| show(Progress::Waiting(it)))
                 .await;
         }
         if writes {

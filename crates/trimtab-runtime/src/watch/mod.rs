@@ -1,5 +1,6 @@
 //! Streams of some objects and of those related to them.
 
+mod jobs;
 mod mirror;
 mod relation;
 mod tree;

@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use futures::StreamExt;
-use trimtab_core::{ObjectKey, Readiness};
+use trimtab_core::{Change, ObjectKey, Plan, Readiness, names};
 
-use super::{Sighting, Watch};
+use super::{Sighting, Watch, jobs::ExpiringJobs};
 use crate::{Error, Kubernetes, Result};
 
 /// How many objects a timeout names.
@@ -48,7 +48,7 @@ impl Tree {
             rows.push(Row { depth, key: key.clone(), readiness: readiness.clone() });
             stack.extend(below(Some(key), depth + 1));
         }
-        rows.extend(missing.into_iter().map(|key| Row {
+        rows.extend(missing.into_iter().filter(|key| !seen.contains_key(key)).map(|key| Row {
             depth: 0,
             key,
             readiness: Readiness::Missing,
@@ -56,7 +56,7 @@ impl Tree {
         Self(rows)
     }
 
-    /// Each root that is not ready, and its state in words, with a failure below it.
+    /// Each root that is still waited for, and its state in words, with a failure below it.
     fn laggards(&self) -> impl Iterator<Item = (&Row, String)> {
         let is_failed = |row: &&Row| matches!(row.readiness, Readiness::Failed(_));
         self.0.chunk_by(|_, next| next.depth > 0).filter_map(move |family| {
@@ -64,7 +64,8 @@ impl Tree {
             let cause =
                 below.iter().find(is_failed).map(|it| format!("; {} {}", it.key, it.readiness));
             let state = format!("{}{}", root.readiness, cause.unwrap_or_default());
-            (root.readiness != Readiness::Ready).then_some((root, state))
+            (!matches!(root.readiness, Readiness::Ready | Readiness::Suspended(_)))
+                .then_some((root, state))
         })
     }
 
@@ -87,17 +88,26 @@ impl Tree {
             let more = named.drain(NAMED..).count();
             named.push(format!("{more} more"));
         }
-        Error::Timeout(if named.is_empty() {
-            "the watch to start".into()
-        } else {
-            named.join(", ")
-        })
+        let mut text = named.join(", ");
+        if text.is_empty() {
+            text = "the watch to start".into();
+        } else if !text.contains(names::READY_WHEN) {
+            text += &format!("; to skip an object, annotate it with {}=exists", names::READY_WHEN);
+        }
+        Error::Timeout(text)
+    }
+
+    fn suspended(&self) -> impl Iterator<Item = &Row> {
+        self.0.iter().filter(|it| it.depth == 0 && matches!(it.readiness, Readiness::Suspended(_)))
     }
 }
 
 impl Kubernetes {
     /// Waits until each object that `watch` was asked for is ready, calling `show` whenever the
     /// tree changes.
+    ///
+    /// A [suspended](Readiness::Suspended) object is not waited for, and is named in a
+    /// [warning](Self::on_warning). A Job that its TTL removes counts as it ended.
     ///
     /// # Errors
     ///
@@ -114,26 +124,51 @@ impl Kubernetes {
     /// ```
     pub async fn until_ready(
         &self,
+        watch: Watch,
+        timeout: Duration,
+        show: impl FnMut(&Tree) + Send,
+    ) -> Result<()> {
+        self.until_ready_after(&Plan::default(), watch, timeout, show).await
+    }
+
+    /// As [`until_ready`](Self::until_ready), for objects that were `applied` before the watch
+    /// began, and of which a Job may be gone already.
+    pub(crate) async fn until_ready_after(
+        &self,
+        applied: &Plan,
         mut watch: Watch,
         timeout: Duration,
         mut show: impl FnMut(&Tree) + Send,
     ) -> Result<()> {
         let (mut seen, mut shown) = (Seen::new(), Tree::default());
+        let mut jobs = ExpiringJobs::default();
+        let desired = applied.entries().iter().filter(|change| change.desired().is_some());
+        desired.filter_map(Change::outcome).for_each(|object| jobs.note(object));
         let follow = async {
             while let Some(sighting) = watch.next().await {
                 match sighting? {
                     Sighting::Present { object, parent } => {
+                        if parent.is_none() {
+                            jobs.note(&object);
+                        }
                         seen.insert(object.key().clone(), (parent, self.readiness(&object).await?));
                     }
                     Sighting::Gone(key) => drop(seen.remove(&key)),
                     Sighting::Interrupted(error) => self.warn(&error.to_string()),
                     Sighting::CaughtUp { missing } => {
+                        for job in jobs.take_gone(|key| seen.contains_key(key)) {
+                            let outcome = self.outcome_of_gone_job(&job).await;
+                            seen.extend(outcome.map(|it| (job.key().clone(), (None, it))));
+                        }
                         let tree = Tree::new(&seen, missing);
                         if tree != shown {
                             show(&tree);
                             shown = tree;
                         }
                         if let Some(verdict) = shown.verdict() {
+                            for Row { key, readiness, .. } in shown.suspended() {
+                                self.warn(&format!("not waiting for {key}, which is {readiness}"));
+                            }
                             return verdict;
                         }
                     }

@@ -5,6 +5,7 @@ mod cache;
 mod classify;
 mod converge;
 mod fixtures;
+mod jobs;
 mod manifests;
 mod objects;
 mod proof;

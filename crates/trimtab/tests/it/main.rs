@@ -21,6 +21,7 @@ mod operating;
 mod ownership;
 mod preview;
 mod program;
+mod readiness;
 mod secrets;
 mod status;
 mod sweep;

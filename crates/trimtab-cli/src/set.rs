@@ -44,6 +44,9 @@ pub(crate) struct Converge {
     /// Delete the set's objects that are no longer in the manifests
     #[arg(long)]
     prune: bool,
+    /// Prune even though a folder holds an empty file
+    #[arg(long)]
+    allow_empty: bool,
     /// Wait until every object is ready, and prune only then
     #[arg(long)]
     wait: bool,
@@ -93,7 +96,7 @@ impl Converge {
     }
 
     async fn set(&self, access: &Access) -> Result<Set> {
-        let set = self.common.set(access).await?;
+        let set = self.common.set(access).await?.allow_empty(self.allow_empty);
         Ok(set.prune(self.prune).wait(self.wait).adopt(self.adopt).replace(self.replace))
     }
 

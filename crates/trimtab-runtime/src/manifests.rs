@@ -13,7 +13,7 @@ use std::{
 };
 
 use trimtab_core::{
-    Object,
+    Action, Object, Plan,
     manifest::{self, Document, Location},
     printable, yaml,
 };
@@ -31,6 +31,8 @@ pub struct Manifests {
     locations: Vec<Location>,
     /// Paths that gave no object, as a generator that failed leaves them.
     pub(crate) empty: Vec<String>,
+    /// Files with nothing in them, not even a comment that says why.
+    blank: Vec<String>,
 }
 
 impl Manifests {
@@ -57,9 +59,12 @@ impl Manifests {
         let parsed = parse(&reader.inputs)?;
         given.retain(|(_, found)| found.iter().all(|&input| parsed[input].is_empty()));
         let empty = given.into_iter().map(|(name, _)| name).collect();
+        let files = reader.inputs.iter().zip(&parsed);
+        let blank = files.filter(|((_, bytes), found)| found.is_empty() && is_blank(bytes));
+        let blank = blank.map(|((name, _), _)| name.clone()).collect();
         let (objects, locations) =
             parsed.into_iter().flatten().map(|it| (it.object, it.location)).unzip();
-        let manifests = Self { objects, locations, empty };
+        let manifests = Self { objects, locations, empty, blank };
         manifests.check(&manifests.objects)?;
         Ok(manifests)
     }
@@ -95,6 +100,24 @@ impl Manifests {
         }
         Ok(())
     }
+
+    /// Refuses a plan that prunes while a file is blank: what it deletes may belong in that file.
+    pub(crate) fn check_pruning(&self, plan: &Plan) -> Result<()> {
+        let Some(pruned) = plan.with(Action::Delete).next() else { return Ok(()) };
+        let refusal = |file| {
+            Error::Usage(format!(
+                "{file} is empty, so pruning might delete what belongs there, such as {}; \
+                 check what wrote it, put a comment in it, or pass --allow-empty",
+                pruned.key()
+            ))
+        };
+        Error::join(self.blank.iter().map(refusal).collect())
+    }
+}
+
+/// Whether there is only white space, `---` or `null`, in any encoding. An empty `List` is content.
+fn is_blank(bytes: &[u8]) -> bool {
+    !bytes.contains(&b'#') && yaml::parse("", bytes).is_ok_and(|documents| documents.is_empty())
 }
 
 impl FromIterator<Object> for Manifests {

@@ -4,6 +4,7 @@ mod bosh;
 mod commands;
 mod connecting;
 mod corpus;
+mod empty;
 mod input;
 mod requests;
 mod secrets;

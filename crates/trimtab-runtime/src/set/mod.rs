@@ -65,6 +65,7 @@ pub struct Set {
     namespace: String,
     name: String,
     prune: bool,
+    allow_empty: bool,
     adopt: bool,
     replace: bool,
     wait: bool,
@@ -93,6 +94,7 @@ impl Set {
             namespace,
             name: name.to_owned(),
             prune: false,
+            allow_empty: false,
             adopt: false,
             replace: false,
             wait: false,
@@ -105,6 +107,13 @@ impl Set {
     #[must_use]
     pub fn prune(self, prune: bool) -> Self {
         Self { prune, ..self }
+    }
+
+    /// Whether pruning goes ahead although a folder of the input holds an empty file, as a
+    /// generator that failed leaves it. A path that is given and holds no object still stops it.
+    #[must_use]
+    pub fn allow_empty(self, allow_empty: bool) -> Self {
+        Self { allow_empty, ..self }
     }
 
     /// Whether existing objects that belong to nobody are taken over.

@@ -29,8 +29,12 @@ impl Set {
             .on_progress(move |change| report(Progress::Done(change)))
     }
 
-    pub(super) async fn survey(&self, manifests: Manifests, depth: Depth) -> Result<Survey<'_>> {
-        let objects = self.admit(manifests).await?;
+    pub(super) async fn survey(
+        &self,
+        mut manifests: Manifests,
+        depth: Depth,
+    ) -> Result<Survey<'_>> {
+        let objects = self.admit(&mut manifests).await?;
         // Read before the members, so that a run which changes them after this is noticed.
         let ledger = Ledger::open(self).await?;
         let live = self.list(&ledger.listed, &objects, self.prune).await?;
@@ -48,6 +52,9 @@ impl Set {
             }
         }
         self.spare_what_stays(&mut plan).await?;
+        if !self.allow_empty {
+            manifests.check_pruning(&plan)?;
+        }
         Ok(Survey { ledger, live, plan })
     }
 
@@ -61,7 +68,7 @@ impl Set {
     }
 
     /// The objects with their final identities, if they can make up this set.
-    async fn admit(&self, mut manifests: Manifests) -> Result<Vec<Object>> {
+    async fn admit(&self, manifests: &mut Manifests) -> Result<Vec<Object>> {
         let mut objects =
             self.convergence(&[], Depth::Quick).locate(manifests.take_objects()).await?;
         manifests.check(&objects)?;

@@ -2,6 +2,7 @@ use std::{fmt, path::Path, sync::Arc};
 
 use http::Uri;
 use kube::{Client, Config, client::ConfigExt};
+use tokio_util::task::AbortOnDropHandle;
 use tower::ServiceBuilder;
 
 use crate::{
@@ -82,7 +83,12 @@ impl Connection {
         let (server, namespace) = (config.cluster_url.clone(), config.default_namespace.clone());
         let authenticator = Arc::new(Authenticator::new(settings)?);
         let sender = authenticator.clone();
-        let service = layers.service_fn(move |request| sender.clone().send(request));
+        // On a task, since a request that its caller has stopped polling, as in a stream that is
+        // not being read, would otherwise keep its turn and hold up all others.
+        let service = layers.service_fn(move |request| {
+            let task = AbortOnDropHandle::new(tokio::spawn(sender.clone().send(request)));
+            async move { task.await? }
+        });
         Ok((Self { client: Client::new(service, namespace), server }, authenticator))
     }
 

@@ -91,3 +91,18 @@ async fn requests_are_bounded_and_hold_up_neither_a_watch_nor_a_lease() -> Resul
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_watch_that_is_no_longer_polled_holds_up_no_other() -> Result<()> {
+    let client = Kubernetes::from_config(Cluster::shared().await?.config())?.client().clone();
+    let watch =
+        || Request::get("/api/v1/namespaces/none/configmaps?watch=true").body(Body::empty());
+    let mut idle = Box::pin(client.send(watch()?));
+    // A few turns take it as far as opening the connection that watches share.
+    for _ in 0..3 {
+        tokio::select! { biased; _ = &mut idle => break, () = tokio::task::yield_now() => {} }
+    }
+    let other = tokio::time::timeout(std::time::Duration::from_secs(30), client.send(watch()?));
+    assert_eq!(other.await??.status(), 200);
+    Ok(())
+}

@@ -1,14 +1,18 @@
+use std::time::Duration;
+
 use k8s_openapi::{
     api::{core::v1::ObjectReference, events::v1::Event},
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
     jiff::Timestamp,
 };
-use kube::Api;
+use kube::{Api, api::PostParams};
 use trimtab_core::{Object, names};
 
 use crate::{Env, report::clip};
 
 const LONGEST_NOTE: usize = 1024;
+const TIMEOUT: Duration = Duration::from_secs(10);
+const BUSY_PAUSE: Duration = Duration::from_secs(1);
 
 /// Emits an event about `parent`, and logs a failure to.
 ///
@@ -44,12 +48,18 @@ pub(crate) async fn publish(env: &Env, parent: &Object, type_: &str, reason: &st
         env.cluster().client().clone(),
         key.namespace.as_deref().unwrap_or("default"),
     );
-    match tokio::time::timeout(
-        std::time::Duration::from_secs(10),
-        events.create(&Default::default(), &event),
-    )
-    .await
-    {
+    let create = async {
+        let params = PostParams::default();
+        match events.create(&params, &event).await {
+            // No later pass sends it again, but more than one retry would hold up the worker.
+            Err(kube::Error::Api(status)) if status.code == 429 => {
+                tokio::time::sleep(BUSY_PAUSE).await;
+                events.create(&params, &event).await
+            }
+            created => created,
+        }
+    };
+    match tokio::time::timeout(TIMEOUT, create).await {
         Ok(Ok(_)) => {}
         Ok(Err(kube::Error::Api(status))) if status.message.contains("being terminated") => {}
         Ok(Err(error)) => tracing::warn!("{}", env.cluster().explain("emit an event", error)),

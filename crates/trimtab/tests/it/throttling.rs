@@ -33,3 +33,16 @@ async fn a_plan_waits_out_a_429() {
     assert!(previews[0].plan.has_changes());
     assert!(busy.iter().all(|fault| fault.hits().len() == 1));
 }
+
+#[tokio::test]
+async fn an_event_is_not_lost_to_a_429() {
+    let world = World::new().await;
+    let _running = world.start(kilns()).await;
+    let busy = world.tap.inject(Match::writes().resource("events").times(1), Fault::Status(429));
+    world.kiln("small", &["front"]).await;
+    busy.hit().await;
+    trimtab_testkit::eventually("the event", || async {
+        world.events().await.into_iter().find(|it| it.contains("create ConfigMap")).ok_or("none")
+    })
+    .await;
+}

@@ -2,7 +2,10 @@
 
 use anstyle::AnsiColor;
 use serde_json::{Value, json};
-use trimtab::core::{Action, Change, Plan};
+use trimtab::{
+    core::{Action, Change, Loss, Plan},
+    runtime::Applied,
+};
 
 use crate::output::paint;
 
@@ -23,8 +26,8 @@ pub(crate) fn ending(heading: &str, plan: &Plan) -> String {
     format!("{}{heading}: {}\n", spared.map(line).collect::<String>(), plan.tally())
 }
 
-pub(crate) fn to_json(plan: &Plan) -> Value {
-    let mut changes: Vec<_> = plan.entries().iter().collect();
+pub(crate) fn report(applied: &Applied) -> Value {
+    let mut changes: Vec<_> = applied.done.entries().iter().collect();
     changes.sort_by_key(|change| change.key());
     let entry = |change: &Change| {
         let key = change.key();
@@ -35,9 +38,14 @@ pub(crate) fn to_json(plan: &Plan) -> Value {
             "namespace": key.namespace,
             "name": key.name,
             "desired": change.desired().is_some(),
+            "destroys": change.destroys().into_iter().map(Loss::as_str).collect::<Value>(),
             "note": change.note(),
             "diff": change.diff(),
         })
     };
-    json!({"changes": changes.into_iter().map(entry).collect::<Value>()})
+    let errors = applied.result.as_ref().err().map_or(&[][..], |errors| errors.each());
+    json!({
+        "changes": changes.into_iter().map(entry).collect::<Value>(),
+        "errors": errors.iter().map(ToString::to_string).collect::<Value>(),
+    })
 }

@@ -37,7 +37,10 @@ impl Failure {
                 if !unowned.is_empty() {
                     output::hint("--adopt takes over objects that belong to nobody");
                 }
-                if others.iter().any(|error| matches!(error, Error::Immutable { .. })) {
+                if others
+                    .iter()
+                    .any(|error| matches!(error, Error::Immutable { obstacle: None, .. }))
+                {
                     output::hint("--replace deletes such objects and creates them anew");
                 }
             }

@@ -62,6 +62,9 @@ pub(crate) struct Converge {
 pub(crate) struct Delete {
     #[command(flatten)]
     common: Common,
+    /// Also delete objects that have the set's marks but that it did not apply, as after a restore
+    #[arg(long)]
+    adopt: bool,
 }
 
 impl Converge {
@@ -80,19 +83,18 @@ impl Converge {
         let manifests = self.files.read()?;
         let set = self.set(access).await?;
         let showing = progress::start("planning");
-        let plan = set.plan(manifests).await?;
+        let planned = set.dry_run(manifests).await;
         drop(showing);
+        let plan = &planned.done;
         if let Some(format) = self.common.output {
-            format.print(&changes::to_json(&plan))?;
-        } else {
+            format.print(&changes::report(&planned))?;
+        } else if !plan.entries().is_empty() {
             plan.changed().try_for_each(|change| output::styled(&(change.styled() + "\n")))?;
-            output::styled(&changes::ending(&format!("Plan for {set}"), &plan))?;
+            output::styled(&changes::ending(&format!("Plan for {set}"), plan))?;
         }
-        self.hint_at_pruning(&plan);
-        if plan.has(Action::Replace) && !self.replace {
-            output::hint("apply makes these replacements only with --replace");
-        }
-        Ok(u8::from(plan.has_changes()).into())
+        self.hint_at_pruning(plan);
+        let has_changes = plan.has_changes();
+        Ok(planned.result.map(|()| u8::from(has_changes).into())?)
     }
 
     async fn set(&self, access: &Access) -> Result<Set> {
@@ -109,7 +111,7 @@ impl Converge {
 
 impl Delete {
     pub(crate) async fn run(self, access: &Access) -> Result {
-        let set = self.common.set(access).await?;
+        let set = self.common.set(access).await?.adopt(self.adopt);
         let showing = progress::start("planning");
         let applied = set.delete().await;
         drop(showing);
@@ -128,14 +130,10 @@ impl Common {
         Ok(set.timeout(self.timeout).on_progress(move |progress| reporter.report(progress)))
     }
 
-    fn conclude(&self, set: &Set, Applied { done, result, .. }: &Applied) -> Result {
-        match (self.output, result) {
-            (Some(format), _) => {
-                let mut report = changes::to_json(done);
-                let errors = result.as_ref().err().map_or(&[][..], |errors| errors.each());
-                report["errors"] = errors.iter().map(ToString::to_string).collect();
-                format.print(&report)?;
-            }
+    fn conclude(&self, set: &Set, applied: &Applied) -> Result {
+        let done = &applied.done;
+        match (self.output, &applied.result) {
+            (Some(format), _) => format.print(&changes::report(applied))?,
             (None, Ok(())) => output::styled(&changes::ending(&format!("Done with {set}"), done))?,
             (None, Err(_)) if done.has_changes() => {
                 output::styled(&changes::ending(&format!("Partly done with {set}"), done))?;

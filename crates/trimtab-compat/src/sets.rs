@@ -32,8 +32,7 @@ impl<'a> Sets<'a> {
     /// Applies what was applied before, with every flag that could do harm.
     pub(crate) async fn apply_again(&self) -> Result<()> {
         self.trimtab("apply --set shop -f - --prune --replace", SHOP, &[0]).await?;
-        // The release refuses this once the claim is bound. Refused or not, nothing may be written.
-        self.trimtab("apply --set claim -f - --prune", CLAIM, &[0, 2]).await
+        self.trimtab("apply --set claim -f - --prune --replace", CLAIM, &[0]).await
     }
 
     pub(crate) async fn expect_empty_plan(&self) -> Result<()> {

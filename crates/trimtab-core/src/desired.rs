@@ -3,7 +3,9 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 use serde_json::Value;
 
 use crate::{
-    Error, Object, ObjectKey, fields,
+    Error, Object, ObjectKey,
+    empty::{self, YieldTo},
+    fields,
     hash::Digest,
     names,
     object::{BOOKKEEPING, as_map, map_at},
@@ -57,7 +59,16 @@ impl Preparation {
     ///
     /// If the object is malformed, or a left field is not a JSON pointer through maps.
     pub fn prepare(&self, object: Object, live: Option<&Object>) -> Result<Desired, Error> {
-        let source = (self.once || !self.left.is_empty()).then(|| object.clone());
+        self.prepare_yielding(object, live, YieldTo::ControlPlane)
+    }
+
+    fn prepare_yielding(
+        &self,
+        object: Object,
+        live: Option<&Object>,
+        yield_to: YieldTo,
+    ) -> Result<Desired, Error> {
+        let mut source = (self.once || !self.left.is_empty()).then(|| object.clone());
         let (object, settled) = match live.filter(|live| self.once && !live.is_terminating()) {
             Some(live) => self.remark(&object, live)?,
             None => (object, false),
@@ -80,6 +91,10 @@ impl Preparation {
 
         let stamp = stamp(&mut object);
         object.set_annotation(names::STAMP, &stamp.hex());
+        let current = live.filter(|live| !live.is_terminating());
+        if let Some(adjusted) = empty::adjust(&object, current, &self.manager, yield_to) {
+            source.get_or_insert(std::mem::replace(&mut object, adjusted));
+        }
         let pinned = live.is_some() && (self.once || !carried.is_empty());
         for (path, value) in carried {
             put(object.value_mut(), &path, value);
@@ -160,7 +175,7 @@ fn put(value: &mut Value, path: &[String], new: Value) {
 #[derive(Clone)]
 pub struct Desired {
     object: Object,
-    /// What it was prepared from, where the result depends on the live object.
+    /// What it was prepared from, where preparing `object` again would not give the same.
     source: Option<Object>,
     how: Preparation,
     pub(crate) digest: Digest,
@@ -199,9 +214,42 @@ impl Desired {
     /// As [`Preparation::prepare`].
     #[doc(hidden)]
     pub fn rebase(&self, live: Option<&Object>) -> Result<Self, Error> {
-        self.source
-            .as_ref()
-            .map_or_else(|| Ok(self.clone()), |it| self.how.prepare(it.clone(), live))
+        self.how.prepare(self.source.as_ref().unwrap_or(&self.object).clone(), live)
+    }
+
+    /// As [`rebase`](Self::rebase), without the empty values that any other manager has filled in.
+    /// It is for an apply that the server has refused as an immutable change.
+    ///
+    /// # Errors
+    ///
+    /// As [`Preparation::prepare`].
+    #[doc(hidden)]
+    pub fn yield_to(&self, live: &Object) -> Result<Self, Error> {
+        let source = self.source.as_ref().unwrap_or(&self.object).clone();
+        self.how.prepare_yielding(source, Some(live), YieldTo::Anyone)
+    }
+
+    /// The field that this drops from `live` and that the server would silently keep, although it
+    /// changes what the object is: a Service that was headless stays so.
+    #[doc(hidden)]
+    pub fn drops_immutable(&self, live: &Object) -> Option<&'static str> {
+        let (wanted, stored) = (&self.object.value()["spec"], &live.value()["spec"]);
+        let is_dropped = self.key().group_kind() == ("", "Service")
+            && stored["clusterIP"] == "None"
+            && wanted["type"] != "ExternalName"
+            && wanted["clusterIP"].is_null()
+            && wanted["clusterIPs"].is_null()
+            && !self.how.left.iter().any(|pointer| pointer == "/spec/clusterIP")
+            && fields::holds_alone(live, self.manager(), &["spec".into(), "clusterIP".into()]);
+        is_dropped.then_some("spec.clusterIP")
+    }
+
+    /// The paths of the fields and list items that `stored` has and `without` lacks.
+    #[doc(hidden)]
+    pub fn surplus(&self, stored: &Object, without: &Object) -> Vec<String> {
+        let mut found = Vec::new();
+        crate::diff::surplus(&self.content(stored), &self.content(without), "", &mut found);
+        found
     }
 
     /// Whether it is known, without asking the server, that applying this leaves `live` as it is.

@@ -67,6 +67,27 @@ pub(crate) fn comparable(owned: &Value, live: &Value, desired: &Value) -> Value 
     }
 }
 
+/// Adds the paths of the fields and list items that `stored` has and `without` lacks.
+pub(crate) fn surplus(stored: &Value, without: &Value, path: &str, found: &mut Vec<String>) {
+    for (field, value) in stored.as_object().into_iter().flatten() {
+        let path = if path.is_empty() { field.clone() } else { format!("{path}.{field}") };
+        match without.get(field) {
+            None if value.as_object().is_none_or(serde_json::Map::is_empty) => found.push(path),
+            other => surplus(value, other.unwrap_or(&Value::Null), &path, found),
+        }
+    }
+    for (index, item) in items(stored).iter().enumerate() {
+        let is_match =
+            |it: &&Value| *it == item || it.get("name").is_some_and(|it| *it == item["name"]);
+        let aligned = without.get(index).filter(|_| items(without).len() == items(stored).len());
+        let path = format!("{path}[{index}]");
+        match items(without).iter().find(is_match).or(aligned) {
+            Some(other) => surplus(item, other, &path, found),
+            None => found.push(path),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

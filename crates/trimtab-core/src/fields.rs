@@ -30,6 +30,37 @@ pub(crate) fn holds(entry: &Value, path: &[impl AsRef<str>]) -> bool {
     path.iter().try_fold(&entry["fieldsV1"], |at, name| at.get(field(name.as_ref()))).is_some()
 }
 
+/// One step on the way to a value.
+#[derive(Clone, Copy)]
+pub(crate) enum Segment<'a> {
+    Field(&'a str),
+    /// The index of a desired list item, and the live item.
+    Item(usize, &'a Value),
+}
+
+/// Whether the entry holds the value at `path`: itself, in part, or within an atomic value.
+pub(crate) fn covers(entry: &Value, path: &[Segment<'_>]) -> bool {
+    let mut fields = &entry["fieldsV1"];
+    for (depth, segment) in path.iter().enumerate() {
+        if depth > 0 && fields.as_object().is_some_and(Map::is_empty) {
+            return true;
+        }
+        fields = match segment {
+            Segment::Field(name) => &fields[format!("f:{name}")],
+            Segment::Item(_, item) => &fields[item_name(fields, item).unwrap_or_default()],
+        };
+    }
+    !fields.is_null()
+}
+
+/// The name under which the fields of a list hold `item`.
+pub(crate) fn item_name<'a>(fields: &'a Value, item: &Value) -> Option<&'a str> {
+    let is_item = |name: &&String| {
+        item_key(name).is_some_and(|key| has_key(item, &key)) || is_member(name, item)
+    };
+    fields.as_object()?.keys().find(is_item).map(String::as_str)
+}
+
 /// Whether `manager` holds the field at `path` and nobody else does.
 pub(crate) fn holds_alone(live: &Object, manager: &str, path: &[String]) -> bool {
     let mut holders = entries(live).iter().filter(|entry| holds(entry, path)).peekable();
@@ -55,6 +86,15 @@ pub(crate) fn owned_part(live: &Object, manager: &str) -> Value {
     if let Some(namespace) = &live.key().namespace {
         part["metadata"]["namespace"] = namespace.as_str().into();
     }
+    part
+}
+
+/// The part of `live` that any manager has set, apart from its status.
+pub(crate) fn managed_part(live: &Object) -> Value {
+    let mut fields = json!({});
+    entries(live).iter().for_each(|entry| unite(&mut fields, &entry["fieldsV1"]));
+    let mut part = project(&fields, live.value());
+    as_map(&mut part).remove("status");
     part
 }
 
@@ -101,21 +141,76 @@ pub(crate) fn is_member(name: &str, item: &Value) -> bool {
 }
 
 /// Names what other managers set beside the field that a server's error points at, such as
-/// `spec.volumes[0].emptyDir`, as pairs of a manager and a path.
+/// `spec.volumes[0].emptyDir`, as pairs of a manager and a path. Where they set nothing in that
+/// list item, it names their items of the list.
 pub fn foreign_fields(live: &Object, manager: &str, path: &str) -> Vec<(String, String)> {
-    let Some((parent, _)) = path.rsplit_once('.') else { return Vec::new() };
-    let others = entries(live).iter().filter(|entry| !is_applied_by(entry, manager, ""));
-    let ours = applied_entry(live, manager).and_then(|entry| descend(entry, live, parent));
-    let mut found = Vec::new();
-    for entry in others {
-        let names = descend(entry, live, parent).and_then(Value::as_object).into_iter().flatten();
-        for (name, _) in names.filter(|(name, _)| ours.is_none_or(|ours| ours[name].is_null())) {
-            if let (Some(field), Some(who)) = (name.strip_prefix("f:"), entry["manager"].as_str()) {
-                found.push((who.to_owned(), format!("{parent}.{field}")));
+    let within = |parent: &str| {
+        let ours = applied_entry(live, manager).and_then(|entry| descend(entry, live, parent));
+        let mut found = Vec::new();
+        for entry in entries(live).iter().filter(|entry| !is_applied_by(entry, manager, "")) {
+            let names =
+                descend(entry, live, parent).and_then(Value::as_object).into_iter().flatten();
+            for (name, _) in names.filter(|(name, _)| ours.is_none_or(|ours| ours[name].is_null()))
+            {
+                let who = entry["manager"].as_str().filter(|_| name != ".");
+                found.extend(who.map(|who| (who.to_owned(), join(parent, name))));
+            }
+        }
+        found
+    };
+    let parents = ['.', '['].into_iter().filter_map(|mark| Some(path.rsplit_once(mark)?.0));
+    parents.map(within).find(|found| !found.is_empty()).unwrap_or_default()
+}
+
+/// The fields that `manager` held `before` an apply and gave up, and that stay because another
+/// manager holds them too; as pairs of that manager and a path.
+pub(crate) fn shared_fields(
+    before: &Object,
+    after: &Object,
+    manager: &str,
+) -> Vec<(String, String)> {
+    fn search(held: &Value, kept: &Value, theirs: &Value, path: &str, found: &mut Vec<String>) {
+        for (name, below) in held.as_object().into_iter().flatten().filter(|(name, _)| *name != ".")
+        {
+            let Some(shared) = theirs.get(name).and_then(Value::as_object) else { continue };
+            let is_whole = match name.starts_with("k:") {
+                true => shared.contains_key("."),
+                false => shared.is_empty() && below.as_object().is_some_and(Map::is_empty),
+            };
+            match kept.get(name) {
+                None if is_whole => found.push(join(path, name)),
+                _ => search(below, &kept[name], &theirs[name], &join(path, name), found),
             }
         }
     }
-    found
+    let Some(held) = applied_entry(before, manager) else { return Vec::new() };
+    let (ours, others): (Vec<_>, Vec<_>) =
+        entries(after).iter().partition(|entry| entry["manager"] == manager);
+    let mut kept = json!({});
+    ours.iter().for_each(|entry| unite(&mut kept, &entry["fieldsV1"]));
+    let mut shared = Vec::new();
+    for entry in others.iter().filter(|entry| entry["apiVersion"] == held["apiVersion"]) {
+        let mut found = Vec::new();
+        search(&held["fieldsV1"], &kept, &entry["fieldsV1"], "", &mut found);
+        let who = entry["manager"].as_str().unwrap_or_default();
+        shared.extend(found.into_iter().map(|path| (who.to_owned(), path)));
+    }
+    shared
+}
+
+/// Adds a name from `managedFields` to a path, as in `spec.ports[port=80,protocol=TCP]`.
+fn join(path: &str, name: &str) -> String {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    match (item_key(name), name.get(2..).unwrap_or_default()) {
+        (Some(key), _) => {
+            let parts: Vec<_> =
+                key.iter().map(|(field, it)| format!("{field}={}", text(it))).collect();
+            format!("{path}[{}]", parts.join(","))
+        }
+        (None, member) if name.starts_with("v:") => format!("{path}[{member}]"),
+        (None, field) if path.is_empty() => field.to_owned(),
+        (None, field) => format!("{path}.{field}"),
+    }
 }
 
 /// Whether any manager has set the field at a path such as `spec.ports[0].nodePort`.
@@ -128,11 +223,18 @@ fn descend<'a>(entry: &'a Value, live: &Object, path: &str) -> Option<&'a Value>
     for part in path.split(['.', '[']) {
         if let Some(index) = part.strip_suffix(']') {
             value = value.get(index.parse::<usize>().ok()?)?;
-            let is_item = |name: &str| item_key(name).is_some_and(|key| has_key(value, &key));
-            fields = fields.as_object()?.iter().find(|(name, _)| is_item(name))?.1;
+            fields = &fields[item_name(fields, value)?];
         } else {
             (fields, value) = (fields.get(format!("f:{part}"))?, value.get(part)?);
         }
     }
     Some(fields)
+}
+
+/// Adds the fields of `from` to `into`.
+pub(crate) fn unite(into: &mut Value, from: &Value) {
+    let into = as_map(into);
+    for (name, below) in from.as_object().into_iter().flatten() {
+        unite(into.entry(name).or_insert(json!({})), below);
+    }
 }

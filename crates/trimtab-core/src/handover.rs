@@ -1,79 +1,124 @@
-//! Takes over the fields of an object's former managers, such as client-side `kubectl apply`.
+//! Makes fields ours in `managedFields`, so that our next apply removes those that it leaves out.
 
 use serde_json::{Value, json};
 
 use crate::{
-    Object,
-    fields::{entries, has_key, is_applied_by, is_member, item_key, subresource},
+    Desired, Object,
+    fields::{entries, holds, is_applied_by, subresource, unite},
+    leftover, names,
     object::as_map,
 };
 
-fn is_former(entry: &Value, manager: &str, former: &[&str]) -> bool {
-    subresource(entry).is_empty()
-        && !is_applied_by(entry, manager, "")
-        && former.iter().any(|name| entry["manager"] == *name)
+/// Who else holds fields that came from a manifest. `before-first-apply` is the server's name for
+/// whatever an object had before fields were tracked.
+pub const MANIFEST_MANAGERS: &[&str] = &[
+    "Terraform",
+    "argocd-application-controller",
+    "argocd-controller",
+    "before-first-apply",
+    "helm",
+    "helm-controller",
+    "kapp",
+    "kubectl",
+    "kustomize-controller",
+];
+
+fn is_other(entry: &Value, manager: &str) -> bool {
+    subresource(entry).is_empty() && !is_applied_by(entry, manager, "")
 }
 
-/// The `managedFields` that give `manager` every field of the `former` managers, so that its next
-/// apply removes those that it does not want. `None` where they hold nothing.
-pub fn merge_managers(live: &Object, manager: &str, former: &[&str]) -> Option<Vec<Value>> {
-    let is_former = |entry: &Value| is_former(entry, manager, former);
-    if !entries(live).iter().any(is_former) {
+fn is_named(entry: &Value, names: &[&str]) -> bool {
+    names.iter().any(|name| entry["manager"] == *name)
+}
+
+/// Whether one of the `former` managers, other than `manager`'s applies, holds fields of `live`.
+pub fn has_manager(live: &Object, manager: &str, former: &[&str]) -> bool {
+    entries(live).iter().any(|entry| is_other(entry, manager) && is_named(entry, former))
+}
+
+/// The managers that hold a set's label without having applied it as `manager`. A tool that
+/// restores a backup becomes the manager of every field in this way.
+pub fn restorers<'a>(live: &'a Object, manager: &str) -> Vec<&'a str> {
+    let is_restorer = |entry: &&Value| {
+        is_other(entry, manager) && holds(entry, &["metadata", "labels", names::SET_MEMBER])
+    };
+    entries(live).iter().filter(is_restorer).filter_map(|it| it["manager"].as_str()).collect()
+}
+
+/// `live` with the `managedFields` that it needs before `desired` is applied, if those differ.
+///
+/// - Every field of the `former` managers becomes ours.
+/// - A member of a set shares none of our fields with a tool that deployed or restored it.
+/// - What would undo or contradict the apply becomes ours, and so goes.
+pub fn hand_over(live: &Object, desired: &Desired, former: &[&str]) -> Option<Object> {
+    let manager = desired.manager();
+    if entries(live).is_empty() {
         return None;
     }
-    let (old, mut kept): (Vec<_>, Vec<_>) = entries(live).iter().cloned().partition(is_former);
-    let mut ours = match kept.iter().position(|entry| is_applied_by(entry, manager, "")) {
-        Some(at) => kept.remove(at),
-        None => old.first()?.clone(),
+    let is_taken = |entry: &Value| {
+        is_applied_by(entry, manager, "") || (is_other(entry, manager) && is_named(entry, former))
     };
-    ours["manager"] = manager.into();
-    ours["operation"] = "Apply".into();
+    let (mut taken, mut others): (Vec<_>, Vec<_>) =
+        entries(live).iter().cloned().partition(is_taken);
+    taken.sort_by_key(|entry| !is_applied_by(entry, manager, ""));
+    let blank = json!({"apiVersion": live.api_version(), "fieldsType": "FieldsV1", "fieldsV1": {}});
+    let mut ours = taken.first().cloned().unwrap_or(blank);
+    (ours["manager"], ours["operation"]) = (manager.into(), "Apply".into());
     // Paths mean something only in the API version that they were written in.
-    for entry in &old {
-        if entry["apiVersion"] == ours["apiVersion"] {
-            unite(&mut ours["fieldsV1"], &entry["fieldsV1"]);
-        }
+    let version = ours["apiVersion"].clone();
+    for entry in taken.iter().filter(|entry| entry["apiVersion"] == version) {
+        unite(&mut ours["fieldsV1"], &entry["fieldsV1"]);
     }
-    kept.push(ours);
-    Some(kept)
-}
 
-fn unite(into: &mut Value, from: &Value) {
-    let into = as_map(into);
-    for (name, below) in from.as_object().into_iter().flatten() {
-        unite(into.entry(name).or_insert(json!({})), below);
+    // The server stores `stringData` under `data`, and records only the former.
+    if live.key().is_secret()
+        && let Some(keys) = as_map(&mut ours["fieldsV1"]).remove("f:stringData")
+    {
+        unite(&mut ours["fieldsV1"], &json!({"f:data": keys}));
     }
-}
 
-/// `stored` without the fields that only the `former` managers hold: what an apply by `manager`
-/// leaves once it has taken them over, before the server puts defaults back.
-pub fn without_fields_of(stored: &Object, manager: &str, former: &[&str]) -> Value {
-    let (mut going, mut staying) = (json!({}), json!({}));
-    for entry in entries(stored) {
-        let side = if is_former(entry, manager, former) { &mut going } else { &mut staying };
-        unite(side, &entry["fieldsV1"]);
-    }
-    let mut value = stored.value().clone();
-    subtract(&mut value, &going, &staying);
-    value
-}
-
-fn subtract(value: &mut Value, going: &Value, staying: &Value) {
-    let keep = |name: &str, below: &mut Value| {
-        let Some(fields) = going.get(name).and_then(Value::as_object) else { return true };
-        let held_whole = fields.is_empty() || fields.contains_key(".");
-        subtract(below, &going[name], &staying[name]);
-        !held_whole || staying.get(name).is_some()
+    let leftovers = leftover::fields(live, desired.object(), &ours, &others);
+    let tools = match live.label(names::SET_MEMBER) {
+        Some(_) => [MANIFEST_MANAGERS, &restorers(live, manager)].concat(),
+        None => Vec::new(),
     };
-    match value {
-        Value::Object(map) => map.retain(|field, below| keep(&format!("f:{field}"), below)),
-        Value::Array(list) => list.retain_mut(|item| {
-            let is_item = |name: &&String| {
-                item_key(name).is_some_and(|key| has_key(item, &key)) || is_member(name, item)
-            };
-            let name = going.as_object().and_then(|names| names.keys().find(is_item));
-            name.is_none_or(|name| keep(name, item))
-        }),
-        _ => {}
+    // The label stays shared, so that a restorer is still known as one.
+    let mut exclusive = ours["fieldsV1"].clone();
+    subtract(
+        &mut exclusive,
+        &json!({"f:metadata": {"f:labels": {format!("f:{}", names::SET_MEMBER): {}}}}),
+    );
+    for entry in others.iter_mut().filter(|entry| entry["apiVersion"] == version) {
+        if is_named(entry, &tools) {
+            subtract(&mut entry["fieldsV1"], &exclusive);
+        }
+        subtract(&mut entry["fieldsV1"], &leftovers);
     }
+    unite(&mut ours["fieldsV1"], &leftovers);
+
+    others.push(ours);
+    others.retain(|entry| entry["fieldsV1"].as_object().is_some_and(|it| !it.is_empty()));
+    let holds_nothing =
+        |entry: &Value| entry["fieldsV1"].as_object().is_none_or(|it| it.is_empty());
+    if entries(live).iter().all(|it| holds_nothing(it) || others.contains(it))
+        && others.iter().all(|it| entries(live).contains(it))
+    {
+        return None;
+    }
+    let mut handed = live.clone();
+    handed.metadata_mut().insert("managedFields".into(), others.into());
+    Some(handed)
+}
+
+/// Takes the fields of `these` out of `from`.
+fn subtract(from: &mut Value, these: &Value) {
+    let is_leaf = |fields: &Value| fields.as_object().is_none_or(|it| it.is_empty());
+    as_map(from).retain(|name, below| match these.get(name) {
+        None => true,
+        Some(going) if is_leaf(below) => !is_leaf(going) && going.get(".").is_none(),
+        Some(going) => {
+            subtract(below, going);
+            !is_leaf(below)
+        }
+    });
 }

@@ -21,15 +21,20 @@ mod base64;
 mod classify;
 mod desired;
 mod diff;
+mod empty;
 mod error;
 mod fields;
 mod handover;
 mod hash;
 mod import;
 mod inventory;
+mod keep;
 mod key;
+mod leftover;
+mod loss;
 pub mod manifest;
 mod memory;
+mod merge;
 pub mod names;
 mod object;
 mod order;
@@ -40,6 +45,8 @@ mod quantity;
 mod readiness;
 mod redact;
 mod roll;
+mod selector;
+mod successor;
 mod tidy;
 pub mod yaml;
 
@@ -48,6 +55,7 @@ pub use desired::{Desired, Preparation};
 pub use error::Error;
 pub use import::import;
 pub use key::ObjectKey;
+pub use loss::Loss;
 pub use memory::Memory;
 pub use object::Object;
 pub use owner::{Claim, Lifetime, Owner};
@@ -57,9 +65,13 @@ pub use readiness::{Facts, Readiness, readiness};
 #[doc(hidden)]
 pub use {
     fields::{foreign_fields, owned_status},
-    handover::{merge_managers, without_fields_of},
+    handover::{MANIFEST_MANAGERS, hand_over, has_manager, restorers},
     inventory::Inventory,
+    keep::{controlled_by, uses},
     key::printable,
-    order::{by_deletion_turn, deletion_turn, rank},
+    loss::Deletion,
+    merge::merged,
+    order::{by_deletion_turn, deletion_turn, is_aggregated, rank},
     roll::fingerprint,
+    successor::{addresses, beside, fits_quota},
 };

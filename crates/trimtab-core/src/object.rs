@@ -241,6 +241,19 @@ impl Serialize for Object {
     }
 }
 
+/// The way to the Pod's spec in an object of a built-in kind, if it has one.
+pub(crate) fn pod_spec_path(key: &ObjectKey) -> Option<&'static [&'static str]> {
+    Some(match key.group_kind() {
+        ("apps", _) | ("batch", "Job") | ("", "ReplicationController") => {
+            &["spec", "template", "spec"]
+        }
+        ("batch", "CronJob") => &["spec", "jobTemplate", "spec", "template", "spec"],
+        ("", "Pod") => &["spec"],
+        ("", "PodTemplate") => &["template", "spec"],
+        _ => return None,
+    })
+}
+
 /// The items of a list; none for anything else.
 pub(crate) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)

@@ -1,6 +1,8 @@
 use std::collections::BTreeMap;
 
-use crate::ObjectKey;
+use crate::{Object, ObjectKey, object::items, selector::selects};
+
+const CLUSTER_ROLE: (&str, &str) = ("rbac.authorization.k8s.io", "ClusterRole");
 
 /// When an object is deleted: higher turns first. That is its [`rank`], except that a custom
 /// resource goes before the workload that may have to remove its finalizer.
@@ -8,16 +10,43 @@ pub fn deletion_turn(key: &ObjectKey) -> u8 {
     2 * rank(key) + u8::from(!key.is_built_in())
 }
 
-/// Groups `items` by [`deletion_turn`], in the order of deletion.
+/// Groups `items` into those that are deleted at the same time, in order, each group with its
+/// [`deletion_turn`].
 pub fn by_deletion_turn<T>(
     items: impl IntoIterator<Item = T>,
-    key: impl Fn(&T) -> &ObjectKey,
+    live: impl Fn(&T) -> &Object,
 ) -> Vec<(u8, Vec<T>)> {
     let mut turns = BTreeMap::<_, Vec<_>>::new();
     for item in items {
-        turns.entry(deletion_turn(key(&item))).or_default().push(item);
+        turns.entry(deletion_turn(live(&item).key())).or_default().push(item);
     }
-    turns.into_iter().rev().collect()
+    let mut groups = Vec::new();
+    for (turn, mut left) in turns.into_iter().rev() {
+        // When a part goes, the aggregation controller applies the role that it was part of, and
+        // so would create that again. Roles that aggregate each other go together.
+        while !left.is_empty() {
+            let all = left.iter().map(&live);
+            let roles: Vec<_> = all.filter(|it| is_aggregated(it)).cloned().collect();
+            let is_part = |item: &T| roles.iter().any(|role| aggregates(role, live(item)));
+            let (parts, rest): (Vec<_>, Vec<_>) = left.into_iter().partition(is_part);
+            let (now, later) = if rest.is_empty() { (parts, rest) } else { (rest, parts) };
+            groups.push((turn, now));
+            left = later;
+        }
+    }
+    groups
+}
+
+/// Whether it is a ClusterRole whose rules a controller gathers from others.
+pub fn is_aggregated(live: &Object) -> bool {
+    live.key().group_kind() == CLUSTER_ROLE && live.value()["aggregationRule"].is_object()
+}
+
+fn aggregates(role: &Object, part: &Object) -> bool {
+    let selectors = items(&role.value()["aggregationRule"]["clusterRoleSelectors"]);
+    part.key().group_kind() == CLUSTER_ROLE
+        && part.key() != role.key()
+        && selectors.iter().any(|selector| selects(selector, &part.metadata()["labels"]))
 }
 
 /// When an object is applied: lower ranks first, and one rank at the same time. Deletion runs in

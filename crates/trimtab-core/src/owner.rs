@@ -82,6 +82,20 @@ impl Owner {
         (if self.parent.is_some() { names::OWNER } else { names::SET_MEMBER }, &self.ids)
     }
 
+    pub(crate) fn is_set(&self) -> bool {
+        self.parent.is_none()
+    }
+
+    /// Whether `live` has the marks of this set and belongs to nobody, as after the restore of a
+    /// backup. It may also be a copy of a member.
+    #[doc(hidden)]
+    pub fn is_restored(&self, live: &Object) -> bool {
+        self.is_set()
+            && live.label(names::SET_MEMBER) == Some(&self.ids[0])
+            && live.annotation(names::SET).is_some()
+            && self.claim(live) == Claim::Nobody
+    }
+
     /// Whether Kubernetes allows an owner reference from `child`, and so can collect it.
     #[doc(hidden)]
     pub fn can_reference(&self, child: &ObjectKey) -> bool {

@@ -2,7 +2,14 @@ use std::fmt;
 
 use serde_json::Value;
 
-use crate::{Desired, Object, ObjectKey, diff, fields};
+use crate::{
+    Deletion, Desired, Loss, Object, ObjectKey, diff, fields,
+    loss::{self, ScaledAway},
+    printable,
+};
+
+/// How many fields or objects a note names.
+const NAMED: usize = 8;
 
 /// What happens to one object. Plans, events, logs and metrics all use these words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -50,6 +57,11 @@ pub struct Change {
     pub(crate) immutable: Vec<String>,
     adopts: bool,
     spared: Option<String>,
+    remarks: Vec<String>,
+    /// Whether it is the part of a change that was done before a failure.
+    is_partial: bool,
+    /// The rank that must be applied first, since the server refuses this change until then.
+    deferred: Option<u8>,
 }
 
 impl Change {
@@ -76,6 +88,9 @@ impl Change {
             immutable: Vec::new(),
             adopts: false,
             spared: None,
+            remarks: Vec::new(),
+            is_partial: false,
+            deferred: None,
         }
     }
 
@@ -123,6 +138,30 @@ impl Change {
         self.adopts
     }
 
+    /// What it destroys besides the object.
+    pub fn destroys(&self) -> Vec<Loss> {
+        loss::judge(self).map(|(losses, _)| losses).unwrap_or_default()
+    }
+
+    /// Whether it scales a StatefulSet down and so destroys `claim`.
+    #[doc(hidden)]
+    pub fn destroys_claim(&self, claim: &ObjectKey) -> bool {
+        ScaledAway::by(self).is_some_and(|pods| pods.includes(claim))
+    }
+
+    /// What a replacement creates.
+    pub(crate) fn successor(&self) -> Option<Object> {
+        Some(self.desired()?.rebase(None).ok()?.object().clone())
+    }
+
+    /// How the live object is deleted, if it is.
+    #[doc(hidden)]
+    pub fn deletion(&self) -> Option<Deletion> {
+        let live =
+            self.live().filter(|_| matches!(self.action, Action::Delete | Action::Replace))?;
+        Some(Deletion::of(live, self.desired().map(Desired::object)))
+    }
+
     /// Whether the value at a JSON pointer changes, such as `/spec/template`.
     pub fn touches(&self, pointer: &str) -> bool {
         let (before, after) = self.sides();
@@ -140,6 +179,53 @@ impl Change {
     pub fn spare(&mut self, reason: String) {
         if self.action == Action::Delete {
             (self.action, self.spared) = (Action::Unchanged, Some(reason));
+        }
+    }
+
+    /// Adds to its note.
+    #[doc(hidden)]
+    pub fn remark(&mut self, remark: String) {
+        self.remarks.push(remark);
+    }
+
+    /// Adds to its note that these fields stay although they are not desired, and why.
+    #[doc(hidden)]
+    pub fn remark_on_fields(&mut self, fields: &[String], reason: &str) {
+        self.remarks.extend(staying(fields, reason));
+    }
+
+    /// Puts it off until the changes of `rank` are made.
+    #[doc(hidden)]
+    pub fn defer(&mut self, rank: u8) {
+        self.deferred = Some(rank);
+    }
+
+    /// The rank that it waits for, if it was put off.
+    #[doc(hidden)]
+    pub fn deferred(&self) -> Option<u8> {
+        self.deferred
+    }
+
+    /// The same change, planned anew for a live object that differs from the one that it saw.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn replan(self, desired: Desired, live: Option<Object>) -> Self {
+        Self { remarks: self.remarks, ..Self::apply(desired, live) }
+    }
+
+    /// The part of it that was done before it failed: an update that left `stored`, or else the
+    /// delete of a replacement.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn cut_short(&self, stored: Option<Object>, remark: &str) -> Self {
+        let action = if stored.is_some() { Action::Update } else { Action::Delete };
+        Self {
+            action,
+            outcome: stored,
+            adopts: false,
+            is_partial: true,
+            remarks: vec![remark.into()],
+            ..self.clone()
         }
     }
 
@@ -200,7 +286,8 @@ impl Change {
 
     /// The object before and after. Without the server's word, only our own fields are compared.
     fn sides(&self) -> (Value, Value) {
-        match (&self.desired, &self.live, &self.outcome) {
+        let desired = self.desired.as_ref().filter(|_| self.action != Action::Delete);
+        match (desired, &self.live, &self.outcome) {
             (None, live, _) => {
                 let shown = live.clone().map(|live| live.without_bookkeeping().into_value());
                 let mut shown = shown.unwrap_or_default();
@@ -209,6 +296,11 @@ impl Change {
             }
             (Some(desired), Some(live), outcome) if self.action != Action::Create => {
                 match outcome {
+                    // A replacement also discards what other managers have set.
+                    None if self.action == Action::Replace => {
+                        let after = self.successor().map(Object::into_value).unwrap_or_default();
+                        (diff::comparable(&fields::managed_part(live), live.value(), &after), after)
+                    }
                     Some(outcome) => (desired.content(live), desired.content(outcome)),
                     None => {
                         let after = desired.object().value().clone();
@@ -223,17 +315,9 @@ impl Change {
 
     /// What a reader would not guess from the action.
     pub fn note(&self) -> Option<String> {
-        let destroys = match self.key.group_kind() {
-            _ if !matches!(self.action, Action::Delete | Action::Replace) => None,
-            ("", "Namespace") => Some("destroys everything in it"),
-            ("", "PersistentVolumeClaim") => Some("may destroy the volume's data"),
-            ("apiextensions.k8s.io", "CustomResourceDefinition") => {
-                Some("destroys every object of its kind")
-            }
-            _ => None,
-        };
+        let destroys = loss::judge(self).map(|(_, text)| text);
         let immutable = (!self.immutable.is_empty())
-            .then(|| format!("{} cannot change", crate::printable(&self.immutable.join(", "))));
+            .then(|| format!("{} cannot change", printable(&self.immutable.join(", "))));
         let live = self.live.as_ref();
         let waits = self.action == Action::Create && live.is_some();
         let protected = self.desired.is_none() && live.is_some_and(Object::is_protected);
@@ -241,14 +325,43 @@ impl Change {
         let notes = [
             spared.as_deref(),
             immutable.as_deref(),
-            destroys,
+            destroys.as_deref(),
             self.adopts.then_some("adopts it"),
             waits.then_some("once the terminating one is gone"),
             protected.then_some("not desired, but protected by its annotation"),
         ];
-        let notes: Vec<_> = notes.into_iter().flatten().collect();
+        let shared = if self.is_partial { Vec::new() } else { self.shared_fields() };
+        let more = self.remarks.iter().chain(&shared).map(String::as_str);
+        let notes: Vec<_> = notes.into_iter().flatten().chain(more).collect();
         (!notes.is_empty()).then(|| notes.join("; "))
     }
+
+    /// Names the fields that an update drops in vain.
+    fn shared_fields(&self) -> Vec<String> {
+        let (Action::Update, Some(desired), Some(live), Some(outcome)) =
+            (self.action, &self.desired, &self.live, &self.outcome)
+        else {
+            return Vec::new();
+        };
+        let shared = fields::shared_fields(live, outcome, desired.manager());
+        let describe = |fields: &[(String, String)]| {
+            let paths: Vec<_> = fields.iter().map(|(_, path)| path.clone()).collect();
+            staying(&paths, &format!("also set by {}", fields.first()?.0))
+        };
+        shared.chunk_by(|one, next| one.0 == next.0).filter_map(describe).collect()
+    }
+}
+
+fn staying(fields: &[String], reason: &str) -> Option<String> {
+    let named = some_of(fields.iter().cloned(), fields.len());
+    (!fields.is_empty()).then(|| format!("cannot remove {named}, {}", printable(reason)))
+}
+
+/// The first few of `count` names, and how many more there are.
+pub(crate) fn some_of(names: impl Iterator<Item = String>, count: usize) -> String {
+    let more = (count > NAMED).then(|| format!(" and {} more", count - NAMED));
+    let named = Vec::from_iter(names.take(NAMED)).join(", ") + &more.unwrap_or_default();
+    printable(&named).into_owned()
 }
 
 impl fmt::Display for Change {

@@ -164,7 +164,7 @@ impl Proof {
 
 /// Whether a built-in kind keeps this field as a Go map, which is left out when it is empty. An
 /// empty struct stays, and can mean something else than none.
-fn is_go_map(field: &str) -> bool {
+pub(crate) fn is_go_map(field: &str) -> bool {
     matches!(
         field,
         "labels"
@@ -222,7 +222,7 @@ fn only(list: &[Value], matches: impl Fn(&Value) -> bool) -> Option<usize> {
     found.next().filter(|_| found.next().is_none())
 }
 
-fn is_hollow(value: &Value) -> bool {
+pub(crate) fn is_hollow(value: &Value) -> bool {
     value.as_object().map_or_else(|| is_empty(value), |map| map.values().all(is_hollow))
 }
 

@@ -24,6 +24,11 @@ pub(crate) fn same_amount(desired: &Value, live: &Value) -> bool {
     amount(desired).is_some_and(|desired| Some(desired) == amount(live))
 }
 
+/// Whether both are quantities, and the first is no more than the second.
+pub(crate) fn is_at_most(amount: &str, limit: &str) -> bool {
+    nanos(amount).zip(nanos(limit)).is_some_and(|(amount, limit)| amount <= limit)
+}
+
 /// The exact amount in billionths, if it has one that fits.
 fn nanos(text: &str) -> Option<i128> {
     let end = text.find(|c: char| !c.is_ascii_digit() && !"+-.".contains(c)).unwrap_or(text.len());

@@ -1,6 +1,6 @@
-use kube::api::{Patch, PatchParams, PostParams};
+use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
-use trimtab_core::{Desired, Object, Preparation, foreign_fields};
+use trimtab_core::{Desired, Object, Preparation, foreign_fields, printable};
 
 use crate::{Error, Kind, Kubernetes, Result, Served, contention::Contention, refusal::Purpose};
 
@@ -66,6 +66,54 @@ impl Kubernetes {
         dry_run: bool,
     ) -> Result<Object> {
         let key = desired.key();
+        let live = match expect {
+            Expect::This(live) | Expect::Exactly(live) => Some(live),
+            Expect::Anything | Expect::Nothing => None,
+        };
+        if let Some(field) = live.and_then(|live| desired.drops_immutable(live)) {
+            let (key, fields) = (key.clone().into(), vec![field.to_owned()]);
+            return Err(Error::Immutable { key, fields, obstacle: None });
+        }
+        let mut stored = self.send_apply(served, desired, expect, dry_run).await;
+        // What cannot change may be a value that was filled in for an empty one of ours, perhaps
+        // since `live` was read.
+        if matches!(stored, Err(Error::Immutable { .. }))
+            && key.is_built_in()
+            && let Some(live) = live
+            && let Some(now) = self.get(served, key).await?.filter(|now| now.uid() == live.uid())
+            && let yielding = desired.yield_to(&now)?
+            && yielding.object() != desired.object()
+        {
+            stored = self.send_apply(served, &yielding, expect, dry_run).await;
+        }
+        match (stored, live) {
+            (Err(Error::Immutable { key, fields, obstacle }), Some(live)) => {
+                Err(Error::Immutable { key, fields: desired.narrow(live, fields), obstacle })
+            }
+            (Err(Error::Invalid { request, mut message, fields }), _) => {
+                if message.contains("already allocated") {
+                    let holder = self.address_in_use(desired.object()).await;
+                    message.extend(holder.map(|holder| format!("; {holder}")));
+                }
+                message.extend(live.map(|live| blame(&fields, desired.manager(), live)));
+                Err(Error::Invalid { request, message, fields })
+            }
+            (Err(error), _) if error.is_not_found() => {
+                self.discovery.forget(&served.kind);
+                self.require(&served.kind).await.and(Err(error))
+            }
+            (stored, _) => stored,
+        }
+    }
+
+    async fn send_apply(
+        &self,
+        served: &Served,
+        desired: &Desired,
+        expect: Expect<'_>,
+        dry_run: bool,
+    ) -> Result<Object> {
+        let key = desired.key();
         let mut body = desired.object().value().clone();
         let verb = match expect {
             Expect::Anything => "apply",
@@ -85,35 +133,10 @@ impl Kubernetes {
         let params = apply_params(desired.manager(), dry_run);
         let request =
             served.request(key.namespace.as_deref()).patch(&key.name, &params, &Patch::Apply(body));
-        match (self.send(Purpose::Object(verb, key), request.map(fit_for_yaml)).await, expect) {
-            (Ok(stored), _) => Ok(Object::new(stored)?),
-            (Err(Error::Immutable { key, fields }), Expect::This(live)) => {
-                Err(Error::Immutable { key, fields: desired.narrow(live, fields) })
-            }
-            (Err(error), Expect::This(live)) => Err(blame(error, desired.manager(), live)),
-            (Err(error), _) if error.is_not_found() => {
-                self.discovery.forget(&served.kind);
-                self.require(&served.kind).await.and(Err(error))
-            }
-            (Err(error), _) => Err(error),
-        }
+        Ok(Object::new(self.send(Purpose::Object(verb, key), request.map(fit_for_yaml)).await?)?)
     }
 
-    /// Succeeds if the server would accept `desired` once its namesake is gone.
-    pub(crate) async fn check_successor(&self, served: &Served, desired: &Desired) -> Result<()> {
-        let key = desired.key();
-        let params =
-            PostParams { dry_run: true, field_manager: Some(desired.manager().to_owned()) };
-        let body = desired.object().value().to_string().into_bytes();
-        let request = served.request(key.namespace.as_deref()).create(&params, body);
-        // The name is found to be taken only after validation and admission have passed.
-        match self.send::<Value>(Purpose::Object("replace", key), request).await {
-            Ok(_) | Err(Error::Stale(_)) => Ok(()),
-            Err(error) => Err(error),
-        }
-    }
-
-    /// Sends a JSON patch that holds only while `live` is current.
+    /// Sends a JSON patch that, unless it is a dry-run, holds only while `live` is current.
     pub(crate) async fn patch(
         &self,
         live: &Object,
@@ -122,7 +145,8 @@ impl Kubernetes {
         dry_run: bool,
     ) -> Result<Object> {
         // A failed `test` would be a bare 422; a replaced version is a proper conflict.
-        operations.push(json!({"op": "add", "path": "/metadata/resourceVersion", "value": live.resource_version()}));
+        let pin = json!({"op": "add", "path": "/metadata/resourceVersion", "value": live.resource_version()});
+        operations.extend((!dry_run).then_some(pin));
         let (served, key) = (self.require(&Kind::from(live)).await?, live.key());
         let request = served.request(key.namespace.as_deref());
         let mut request =
@@ -195,7 +219,12 @@ impl Kubernetes {
     ) -> Result<Object> {
         let purpose = Purpose::Object(verb, live.key());
         match self.send(purpose, request).await {
-            Err(error) if error.is_not_found() => Err(Error::Stale(purpose.describe())),
+            Err(error) if error.is_not_found() => {
+                if !error.is_missing(live.key()) {
+                    self.discovery.forget(&live.into());
+                }
+                Err(Error::Stale(purpose.describe()))
+            }
             stored => Ok(Object::new(stored?)?),
         }
     }
@@ -219,20 +248,13 @@ fn fit_for_yaml(request: http::Request<Vec<u8>>) -> http::Request<Vec<u8>> {
 }
 
 /// An apply is validated after it is merged, so the fault may lie in a field that we never sent.
-fn blame(mut error: Error, manager: &str, live: &Object) -> Error {
-    if let Error::Invalid { message, fields, .. } = &mut error {
-        let is_in_item = |field: &&String| field.contains('[');
-        let mut others: Vec<_> = fields
-            .iter()
-            .filter(is_in_item)
-            .flat_map(|field| foreign_fields(live, manager, field))
-            .collect();
-        others.sort();
-        others.dedup();
-        for (who, field) in others.iter().take(3) {
-            let hint = format!("; {who} has set {field}, which may have to be removed");
-            message.push_str(&trimtab_core::printable(&hint));
-        }
-    }
-    error
+fn blame(fields: &[String], manager: &str, live: &Object) -> String {
+    let in_items = fields.iter().filter(|it| it.contains('[') && !it.starts_with("status."));
+    let mut others: Vec<_> = in_items.flat_map(|it| foreign_fields(live, manager, it)).collect();
+    others.sort();
+    others.dedup();
+    let hint = |(who, field): &(String, String)| {
+        format!("; {who} has set {field}, which may have to be removed")
+    };
+    printable(&others.iter().take(3).map(hint).collect::<String>()).into_owned()
 }

@@ -60,12 +60,15 @@ impl Kubernetes {
             }),
             ..DeleteParams::default()
         };
-        let request = served.request(key.namespace.as_deref()).delete(&key.name, &params);
-        let answer = match self.send::<Value>(Purpose::Object("delete", key), request).await {
-            Err(error) if error.is_not_found() => return Ok(None),
-            answer => answer?,
+        let params = &params;
+        let delete = |served: Served| async move {
+            let request = served.request(key.namespace.as_deref()).delete(&key.name, params);
+            match self.send::<Value>(Purpose::Object("delete", key), request).await {
+                Err(error) if error.is_missing(key) => Ok(None),
+                answer => Ok(Object::new(answer?).ok().filter(Object::is_terminating)),
+            }
         };
-        match (Object::new(answer).ok().filter(Object::is_terminating), options.wait) {
+        match (self.at_served_version(served, delete).await?.flatten(), options.wait) {
             (Some(lingering), Some(timeout)) => {
                 self.await_gone(&lingering, timeout).await.map(|()| None)
             }
@@ -76,21 +79,25 @@ impl Kubernetes {
     pub(crate) async fn await_gone(&self, live: &Object, timeout: Duration) -> Result<()> {
         let mut holders: Vec<_> = live.finalizers().map(str::to_owned).collect();
         let gone = async {
-            let mut updates = pin!(self.follow(Target::object(live.into(), live.key())));
-            let mut listed = false;
-            while let Some(update) = updates.next().await {
-                match update {
-                    Update::Listing => listed = false,
-                    Update::Listed(found) | Update::Changed(found) if found.uid() == live.uid() => {
-                        listed = true;
-                        holders = found.object().finalizers().map(str::to_owned).collect();
-                    }
-                    Update::Listed(_) => {}
-                    Update::Complete if listed => {}
-                    Update::Failed(error @ Error::Forbidden { .. }) => return Err(error),
-                    Update::Failed(_) => {}
-                    Update::Complete | Update::Changed(_) | Update::Gone(_) | Update::Unserved => {
-                        break;
+            while let Some(served) = self.serving(&live.into()).await? {
+                let mut updates = pin!(self.follow(Target::object(served.kind, live.key())));
+                let mut listed = false;
+                while let Some(update) = updates.next().await {
+                    match update {
+                        Update::Listing => listed = false,
+                        Update::Listed(found) | Update::Changed(found)
+                            if found.uid() == live.uid() =>
+                        {
+                            listed = true;
+                            holders = found.object().finalizers().map(str::to_owned).collect();
+                        }
+                        Update::Listed(_) => {}
+                        Update::Complete if listed => {}
+                        Update::Failed(error @ Error::Forbidden { .. }) => return Err(error),
+                        Update::Failed(_) => {}
+                        Update::Complete | Update::Changed(_) | Update::Gone(_) => return Ok(()),
+                        // It may still be there at another version.
+                        Update::Unserved => break,
                     }
                 }
             }

@@ -49,7 +49,9 @@ pub(crate) struct Discovery {
 
 impl Discovery {
     pub(crate) fn forget(&self, kind: &Kind) {
-        self.served.lock().remove(kind);
+        // Its other versions may have changed too.
+        let key = kind.key(None, "");
+        self.served.lock().retain(|known, _| !known.includes(&key));
     }
 }
 

@@ -72,13 +72,18 @@ pub enum Error {
     },
 
     /// The change needs a replacement, which is not allowed.
-    #[error("cannot update {key}: {} cannot change; undo that change, or allow replacement (of an object that is adopted already and not protected)", printable(&fields.join(", ")))]
+    #[error("cannot update {key}: {} cannot change{}", printable(&fields.join(", ")), match obstacle {
+        Some(obstacle) => format!(", and it cannot be replaced: {obstacle}"),
+        None => "; undo that change, or allow replacement".into(),
+    })]
     #[non_exhaustive]
     Immutable {
         /// The object.
         key: Box<ObjectKey>,
         /// The fields that cannot change.
         fields: Vec<String>,
+        /// Why allowing replacement does not help, and the remedy.
+        obstacle: Option<String>,
     },
 
     /// The object belongs to someone else.
@@ -109,7 +114,9 @@ pub enum Error {
     Uncollected(ObjectKey),
 
     /// Nothing can be created in the object's namespace any more.
-    #[error("cannot create {0}: its namespace is being deleted")]
+    #[error(
+        "the namespace of {0} is being deleted, with everything in it; create that again once it is gone"
+    )]
     NamespaceTerminating(ObjectKey),
 
     /// The object was created, changed or deleted since it was read. Reading it again helps.
@@ -183,6 +190,13 @@ impl Error {
 
     pub(crate) fn is_not_found(&self) -> bool {
         matches!(self, Self::Refused { code: 404, .. } | Self::NotServed(_))
+    }
+
+    /// Whether the server says that the object is missing. Any other 404 is about the path, as for
+    /// a version that is no longer served, and says nothing about the object.
+    pub(crate) fn is_missing(&self, key: &ObjectKey) -> bool {
+        let Self::Refused { code: 404, message, .. } = self else { return false };
+        key.group.is_empty() || message.ends_with("\" not found")
     }
 
     /// One error for all of them, in an order that does not depend on timing.

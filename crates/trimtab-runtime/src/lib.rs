@@ -21,6 +21,7 @@ mod retry;
 mod runtime;
 mod selector;
 mod set;
+mod successor;
 mod takeover;
 mod watch;
 

@@ -10,6 +10,9 @@ use crate::{Error, Kind};
 /// A server quotes the offending value, which can be a whole Pod template.
 const LONGEST_MESSAGE: usize = 600;
 
+const WITHHELD: &str = "the server's reason is withheld, as it may quote the Secret; \
+                        `kubectl apply --server-side --dry-run=server` shows it";
+
 /// What a request is for, in words for a message.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose<'a> {
@@ -69,7 +72,7 @@ pub(crate) fn interpret(
     let is_schema =
         status.code == 500 && status.message.contains("failed to create typed patch object");
     let message =
-        if purpose.is_secret() { discreet(status.code, causes) } else { shorten(&status.message) };
+        if purpose.is_secret() { discreet(status, causes) } else { shorten(&status.message) };
 
     if let Purpose::Object(_, key) = purpose {
         if causes.iter().any(|cause| cause.reason == "NamespaceTerminating") {
@@ -79,7 +82,7 @@ pub(crate) fn interpret(
             return Error::Stale(request);
         }
         if status.code == 422 && !causes.is_empty() && causes.iter().all(is_immutable) {
-            return Error::Immutable { key: key.clone().into(), fields: fields() };
+            return Error::Immutable { key: key.clone().into(), fields: fields(), obstacle: None };
         }
         if let (404, Some(namespace)) = (status.code, &key.namespace)
             && details.is_some_and(|details| details.kind == "namespaces")
@@ -106,12 +109,24 @@ pub(crate) fn interpret(
 }
 
 fn is_immutable(cause: &StatusCause) -> bool {
+    // Those of Kubernetes' validation, and the usual ones of definitions' own rules. A claim that
+    // "can not be less than" its capacity is left out: nobody means to get an empty, smaller one.
     const WORDINGS: &[&str] = &[
-        "is immutable",
         "are forbidden",
-        "may not change once set",
+        "are immutable",
+        "can not be modified except",
+        "can only be modified in tandem",
+        "cannot be changed",
+        "cannot be updated",
         "cannot change roleRef",
+        "is immutable",
+        "may not add or remove containers",
+        "may not be changed",
+        "may not be updated",
         "may not change fields other than",
+        "may not change once set",
+        "must be less than or equal to previous value",
+        "must not update from a positive integer to nil value",
     ];
     matches!(cause.reason.as_str(), "FieldValueInvalid" | "FieldValueForbidden")
         && WORDINGS.iter().any(|wording| cause.message.contains(wording))
@@ -133,17 +148,37 @@ fn missing_rule(status: &Status) -> Option<String> {
 }
 
 /// Admission can quote a value in any encoding, so of a Secret's refusal only fields are named.
-fn discreet(code: u16, causes: &[StatusCause]) -> String {
+fn discreet(status: &Status, causes: &[StatusCause]) -> String {
+    let name = status.details.as_ref().map_or("", |details| &details.name);
+    let forbidden = format!("secrets {name:?} is forbidden: ");
+    let reason = status.message.strip_prefix(&forbidden).unwrap_or(&status.message);
+    // A quota speaks of amounts alone.
+    if reason.starts_with("exceeded quota: ") {
+        return shorten(&status.message);
+    }
+    // The server's own opening words say which policy or webhook it was.
+    let openings = [
+        ("ValidatingAdmissionPolicy '", "denied request"),
+        ("admission webhook \"", "denied the request"),
+        ("Internal error occurred: failed calling webhook \"", ".svc"),
+    ];
+    for (_, end) in openings.into_iter().filter(|(start, _)| reason.starts_with(start)) {
+        if let Some((who, _)) =
+            reason.split_once(end).filter(|(who, _)| who.matches('"').count() <= 3)
+        {
+            return shorten(&format!("{who}{end}; {WITHHELD}"));
+        }
+    }
     let named = causes
         .iter()
         .filter(|cause| !cause.field.is_empty() && cause.reason.starts_with("FieldValue"));
-    let named: Vec<_> = named.map(|cause| format!("{} ({})", cause.field, cause.reason)).collect();
-    match code {
+    // An invalid key may be a value that was written in the wrong place, as in `{pin:4471}`.
+    let field = |cause: &StatusCause| cause.field.split('[').next().unwrap_or_default().to_owned();
+    let named: Vec<_> = named.map(|cause| format!("{} ({})", field(cause), cause.reason)).collect();
+    match status.code {
         _ if !named.is_empty() => shorten(&format!("the server rejects {}", named.join(", "))),
         429 => "the server is busy".into(),
-        _ => "the server's reason is withheld, as it may quote the Secret; \
-              `kubectl apply --server-side --dry-run=server` shows it"
-            .into(),
+        _ => WITHHELD.into(),
     }
 }
 

@@ -1,7 +1,9 @@
 use async_trait::async_trait;
 use trimtab_core::Object;
 
-use crate::{ApplyOptions, DeleteOptions, Kind, Kubernetes, Relation, Result, Watch};
+use crate::{
+    ApplyOptions, DeleteOptions, Kind, Kubernetes, Relation, Result, Watch, read::as_kind,
+};
 
 /// How [`Runtime::import`] imports.
 #[derive(Clone, Debug, Default)]
@@ -52,7 +54,8 @@ pub trait Runtime: sealed::Sealed + Send + Sync {
     /// that is [`Convergence`](crate::Convergence)'s job.
     async fn apply(&self, object: Object, options: &ApplyOptions) -> Result<Object>;
 
-    /// The object; `None` if it is missing or its kind is not served.
+    /// The object; `None` if it is missing or its kind is not served. One that is served only at
+    /// other versions is [`Error::NotServed`](crate::Error::NotServed).
     async fn read(
         &self,
         kind: &Kind,
@@ -140,8 +143,9 @@ impl Runtime for Kubernetes {
         namespace: Option<&str>,
         name: &str,
     ) -> Result<Option<Object>> {
-        let Some(served) = self.discover(kind).await? else { return Ok(None) };
-        self.get(&served, &self.key(&served, namespace, name)).await
+        let Some(served) = self.serving(kind).await? else { return Ok(None) };
+        let found = self.get(&served, &self.key(&served, namespace, name)).await?;
+        found.map(|object| as_kind(kind, object)).transpose()
     }
 
     async fn watch(&self, kind: &Kind, namespace: Option<&str>, name: &str) -> Result<Watch> {
@@ -162,7 +166,7 @@ impl Runtime for Kubernetes {
         name: &str,
         options: &DeleteOptions,
     ) -> Result<()> {
-        let Some(served) = self.discover(kind).await? else { return Ok(()) };
+        let Some(served) = self.serving(kind).await? else { return Ok(()) };
         self.remove(&served, &self.key(&served, namespace, name), options).await.map(drop)
     }
 }

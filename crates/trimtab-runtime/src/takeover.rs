@@ -1,57 +1,82 @@
-//! The one write to a child that is not an apply: it hands a former manager's fields to ours.
+//! The write that hands other managers' fields to ours, and what an apply leaves after it.
 
 use serde_json::{Value, json};
-use trimtab_core::{Object, merge_managers, names, without_fields_of};
+use trimtab_core::{Desired, Object, hand_over, has_manager, merged, names, restorers};
 
-use crate::{Kubernetes, Result, read::with_kind};
+use crate::{Kubernetes, Result};
 
 /// Who holds the fields that client-side `kubectl apply` set.
-pub(crate) const CLIENT_SIDE: &str = "kubectl-client-side-apply";
+const CLIENT_SIDE: &str = "kubectl-client-side-apply";
 
-/// Who else holds fields that came from a manifest: `kubectl apply --server-side`, and the name
-/// that the server gives to whatever an object had before fields were tracked.
-pub(crate) const MANIFEST_MANAGERS: &[&str] = &["kubectl", "before-first-apply"];
+/// Who scales a StatefulSet down for its replacement. If the replacement is called off, the next
+/// apply takes those fields over, and so undoes that.
+pub(crate) const REPLACER: &str = "trimtab-replace";
 
-/// The JSON patch that takes `live` over; empty where there is nothing to take.
-pub(crate) fn operations(live: &Object, manager: &str, former: &[&str]) -> Vec<Value> {
-    let merged = merge_managers(live, manager, former).map(
-        |entries| json!({"op": "replace", "path": "/metadata/managedFields", "value": entries}),
-    );
-    let annotation = live.annotation(names::LAST_APPLIED).map(|_| {
-        json!({"op": "remove", "path": format!("/metadata/annotations/{}", names::LAST_APPLIED.replace('/', "~1"))})
-    });
-    merged.into_iter().chain(annotation).collect()
+/// The parts of `metadata` that an apply can set.
+const APPLIED_METADATA: [&str; 4] = ["annotations", "finalizers", "labels", "ownerReferences"];
+
+/// The `former` managers, and those whose fields are always taken over.
+fn with_usual<'a>(live: &Object, manager: &str, former: &[&'a str]) -> Vec<&'a str> {
+    // A backup that was restored with kubectl also has what controllers had set.
+    let client_side = Some(CLIENT_SIDE).filter(|it| !restorers(live, manager).contains(it));
+    former.iter().copied().chain([REPLACER]).chain(client_side).collect()
+}
+
+/// Whether `live` has something that is taken over even if nothing else changes.
+pub(crate) fn is_due(live: &Object, manager: &str, former: &[&str]) -> bool {
+    live.annotation(names::LAST_APPLIED).is_some()
+        || has_manager(live, manager, &with_usual(live, manager, former))
+}
+
+/// `live` as it must be before `desired` is applied, if that differs.
+pub(crate) fn prepare(live: &Object, desired: &Desired, former: &[&str]) -> Result<Option<Object>> {
+    let handed = hand_over(live, desired, &with_usual(live, desired.manager(), former));
+    if live.annotation(names::LAST_APPLIED).is_none() {
+        return Ok(handed);
+    }
+    let mut value = handed.unwrap_or_else(|| live.clone()).into_value();
+    if let Some(Value::Object(annotations)) = value.pointer_mut("/metadata/annotations") {
+        annotations.remove(names::LAST_APPLIED);
+    }
+    Ok(Some(Object::new(value)?))
+}
+
+/// The JSON patch that turns `live` into `prepared`.
+pub(crate) fn operations(live: &Object, prepared: &Object) -> Vec<Value> {
+    let fields = ["managedFields", "annotations"].map(|field| format!("/metadata/{field}"));
+    patch(live.value(), prepared.value(), fields)
+}
+
+fn patch(before: &Value, after: &Value, pointers: impl IntoIterator<Item = String>) -> Vec<Value> {
+    let operation = |path: String| match (before.pointer(&path), after.pointer(&path)) {
+        (before, after) if before == after => None,
+        (_, Some(value)) => Some(json!({"op": "add", "path": path, "value": value})),
+        (_, None) => Some(json!({"op": "remove", "path": path})),
+    };
+    pointers.into_iter().filter_map(operation).collect()
 }
 
 impl Kubernetes {
-    /// What an apply leaves after a takeover, given what it leaves without one.
+    /// What an apply of `desired` would leave of `live`, once that has become `prepared`.
     ///
-    /// A dry-run cannot follow a patch that was itself only dry-run. So the former managers'
-    /// fields are removed here, and the server is asked which of them are defaults that come back.
-    pub(crate) async fn predict_takeover(
+    /// A dry-run cannot follow a patch that was itself only dry-run. So the two are merged here,
+    /// and the server is asked to default and validate the result.
+    pub(crate) async fn predict(
         &self,
-        applied: &Object,
-        manager: &str,
-        former: &[&str],
+        live: &Object,
+        prepared: &Object,
+        desired: &Desired,
     ) -> Result<Object> {
-        let mut bare = without_fields_of(applied, manager, former);
-        if let Some(Value::Object(annotations)) = bare.pointer_mut("/metadata/annotations") {
-            annotations.remove(names::LAST_APPLIED);
-        }
-        let bare = with_kind(&applied.into(), bare)?;
-        let whole = json!({"op": "replace", "path": "", "value": bare});
-        self.patch(applied, manager, vec![whole], true).await
+        let after = merged(prepared, desired);
+        let fields = [live.value(), &after].into_iter().filter_map(Value::as_object).flatten();
+        let mut pointers: Vec<_> = fields
+            .filter(|(field, _)| !["apiVersion", "metadata"].contains(&field.as_str()))
+            .map(|(field, _)| format!("/{}", field.replace('~', "~0").replace('/', "~1")))
+            .collect();
+        pointers.sort();
+        pointers.dedup();
+        let metadata = APPLIED_METADATA.into_iter().chain(["managedFields"]);
+        pointers.extend(metadata.map(|field| format!("/metadata/{field}")));
+        self.patch(live, desired.manager(), patch(live.value(), &after, pointers), true).await
     }
-}
-
-/// `live` as the patch would leave its `managedFields`, if there is anything to take over.
-pub(crate) fn locally(live: &Object, manager: &str, former: &[&str]) -> Result<Option<Object>> {
-    if operations(live, manager, former).is_empty() {
-        return Ok(None);
-    }
-    let mut value = live.value().clone();
-    if let Some(merged) = merge_managers(live, manager, former) {
-        value["metadata"]["managedFields"] = merged.into();
-    }
-    Ok(Some(Object::new(value)?))
 }

@@ -71,7 +71,8 @@ async fn a_refusal_names_the_flag_that_lifts_it() -> Result<()> {
     let fixed = |data| config_map("knobs", data) + "immutable: true\n";
     shell.run("apply -f - --set shop", fixed("{a: b}"))?.expect(2, "--adopt");
     shell.run("apply -f - --set shop --adopt", fixed("{a: b}"))?.expect(0, "(adopts it)");
-    shell.run("plan -f - --set shop", fixed("{a: c}"))?.expect(1, "(data cannot change)");
+    shell.run("plan -f - --set shop", fixed("{a: c}"))?.expect(2, "(data cannot change)");
+    shell.run("plan -f - --set shop --replace", fixed("{a: c}"))?.expect(1, "(data cannot change)");
     shell.run("apply -f - --set shop", fixed("{a: c}"))?.expect(2, "--replace");
     shell.run("apply -f - --set shop --replace", fixed("{a: c}"))?.expect(0, "1 replace");
     Ok(())

@@ -1,11 +1,16 @@
 //! The binary, run as its users run it.
 
+mod adopting;
+mod agreeing;
 mod bosh;
 mod commands;
 mod connecting;
 mod corpus;
 mod empty;
 mod input;
+mod pruning;
+mod repairing;
+mod replacing;
 mod requests;
 mod secrets;
 mod shell;

@@ -16,12 +16,12 @@ async fn a_no_op_costs_a_list_for_each_kind_and_nothing_for_each_object() -> Res
         maps.chain([paint, deployment("web", "")]).collect::<String>()
     };
     for (command, colour, code, expected) in [
-        ("apply", "red", 0, "2 discover, 14 get, 2 list, 12 patch"),
-        ("apply", "red", 0, "2 discover, 1 get, 2 list"),
-        ("apply --prune", "red", 0, "2 discover, 1 get, 2 list"),
-        ("plan", "red", 0, "2 discover, 1 get, 2 list"),
-        ("plan", "blue", 1, "2 discover, 1 dry-run, 1 get, 2 list"),
-        ("apply", "blue", 0, "2 discover, 1 dry-run, 2 get, 2 list, 2 patch"),
+        ("apply", "red", 0, "2 discover, 12 dry-run, 15 get, 2 list, 12 patch"),
+        ("apply", "red", 0, "2 discover, 2 get, 2 list"),
+        ("apply --prune", "red", 0, "2 discover, 2 get, 2 list"),
+        ("plan", "red", 0, "2 discover, 2 get, 2 list"),
+        ("plan", "blue", 1, "2 discover, 2 dry-run, 2 get, 2 list"),
+        ("apply", "blue", 0, "2 discover, 2 dry-run, 3 get, 2 list, 2 patch"),
     ] {
         let before = cluster.audit_log()?.len();
         let line = format!("{command} -f - --set shop");

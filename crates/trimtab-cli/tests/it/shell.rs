@@ -6,7 +6,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
-use trimtab_testkit::Cluster;
+use trimtab_testkit::{Cluster, eventually};
 
 /// Runs `trimtab` with no environment but a kubeconfig of the test's own.
 pub(crate) struct Shell {
@@ -37,17 +37,88 @@ impl Shell {
     }
 
     pub(crate) fn kubectl(&self, line: &str) -> Result<String> {
+        self.kubectl_reading(line, "")
+    }
+
+    /// kubectl, in the test's namespace.
+    pub(crate) fn here(&self, line: &str) -> Result<String> {
+        self.here_reading(line, "")
+    }
+
+    pub(crate) fn here_reading(&self, line: &str, input: &str) -> Result<String> {
+        self.kubectl_reading(&format!("-n {} {line}", self.namespace), input)
+    }
+
+    fn kubectl_reading(&self, line: &str, input: &str) -> Result<String> {
         let mut kubectl = self.cluster.kubectl();
-        let output = kubectl.args(line.split(' ')).current_dir(corpus_or_here()).output()?;
+        kubectl.args(line.split(' ')).stdin(file_with(input)?);
+        let output = kubectl.current_dir(corpus_or_here()).output()?;
         ensure!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
         Ok(String::from_utf8(output.stdout)?)
     }
+
+    /// The live object, such as `deploy/web`, or null.
+    pub(crate) fn live(&self, object: &str) -> Result<Value> {
+        let json =
+            self.here(&format!("get {object} --ignore-not-found --show-managed-fields -o json"))?;
+        Ok(if json.is_empty() { Value::Null } else { serde_json::from_str(&json)? })
+    }
+
+    pub(crate) fn uid(&self, object: &str) -> Result<String> {
+        let uid = self.live(object)?["metadata"]["uid"].as_str().map(str::to_owned);
+        uid.ok_or_else(|| anyhow::anyhow!("{object} is missing"))
+    }
+
+    /// Waits until the live object satisfies `holds`.
+    pub(crate) async fn until(&self, object: &str, holds: impl Fn(&Value) -> bool) {
+        eventually(object, || async {
+            let live = self.live(object)?;
+            ensure!(holds(&live), "{live}");
+            Ok(())
+        })
+        .await;
+    }
+
+    /// A YAML document: a definition of `Oven` in a group of this shell's own. Each version is its
+    /// name, whether it is served, and whether it is stored.
+    pub(crate) fn ovens(&self, versions: &[(&str, bool, bool)], more: &str) -> String {
+        let schema =
+            "{openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}";
+        let version = |(name, served, storage): &(&str, bool, bool)| {
+            format!("{{name: {name}, served: {served}, storage: {storage}, schema: {schema}}}")
+        };
+        let (group, versions) =
+            (&self.namespace, Vec::from_iter(versions.iter().map(version)).join(", "));
+        let names = "{kind: Oven, plural: ovens}";
+        document(
+            "apiextensions.k8s.io/v1 CustomResourceDefinition",
+            &format!("ovens.{group}.example.com"),
+            &format!(
+                "spec: {{group: {group}.example.com, scope: Namespaced, names: {names}, versions: [{versions}], {more}}}"
+            ),
+        )
+    }
+
+    pub(crate) fn oven(&self, version: &str, name: &str) -> String {
+        document(&format!("{}.example.com/{version} Oven", self.namespace), name, "")
+    }
+}
+
+fn file_with(content: impl AsRef<[u8]>) -> Result<std::fs::File> {
+    let mut file = tempfile::tempfile()?;
+    file.write_all(content.as_ref())?;
+    file.rewind()?;
+    Ok(file)
+}
+
+/// A YAML document. `kind` is like `apps/v1 Deployment`, and `name` may go on with more metadata.
+pub(crate) fn document(kind: &str, name: &str, body: &str) -> String {
+    let (api_version, kind) = kind.split_once(' ').expect("a version and a kind");
+    format!("---\napiVersion: {api_version}\nkind: {kind}\nmetadata: {{name: {name}}}\n{body}\n")
 }
 
 pub(crate) fn run(kubeconfig: &Path, line: &str, input: impl AsRef<[u8]>) -> Result<Ran> {
-    let mut stdin = tempfile::tempfile()?;
-    stdin.write_all(input.as_ref())?;
-    stdin.rewind()?;
+    let stdin = file_with(input)?;
     let mut command = Command::new(env!("CARGO_BIN_EXE_trimtab"));
     command.env_clear().env("KUBECONFIG", kubeconfig).current_dir(corpus_or_here());
     let output = command.args(line.split(' ')).stdin(stdin).output()?;
@@ -75,7 +146,7 @@ impl Ran {
 
 /// A YAML document: a ConfigMap with this flow map as its data.
 pub(crate) fn config_map(name: &str, data: &str) -> String {
-    format!("---\napiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}\ndata: {data}\n")
+    document("v1 ConfigMap", name, &format!("data: {data}"))
 }
 
 /// A YAML document: a Deployment with these lines in its Pod's spec.

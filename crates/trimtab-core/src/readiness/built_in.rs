@@ -7,7 +7,7 @@ use super::{
     Readiness::{self, Failed, Progressing, Ready},
     conditions::{Conditions, explain, unobserved},
 };
-use crate::{Object, object::items};
+use crate::{Object, loss::replicas, object::items};
 
 pub(super) fn judge(live: &Object, facts: Facts) -> Readiness {
     let status = &live.value()["status"];
@@ -53,10 +53,6 @@ pub(super) fn is_expiring_job(live: &Object) -> bool {
 
 fn count(value: &Value) -> i64 {
     value.as_i64().unwrap_or(0)
-}
-
-fn replicas(live: &Object) -> i64 {
-    live.value()["spec"]["replicas"].as_i64().unwrap_or(1)
 }
 
 /// Each of the counters has reached `wanted`, and no surplus replica is left.

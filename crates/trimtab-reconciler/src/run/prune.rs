@@ -1,10 +1,8 @@
 //! Deletes the children that no step wants any more, once, at the end of a pass.
 
-use std::collections::HashSet;
-
 use futures::{StreamExt, stream};
 use trimtab_controller::{Error, Preview, Result};
-use trimtab_core::{Action, Change, Object, ObjectKey, Plan, by_deletion_turn, deletion_turn};
+use trimtab_core::{Action, Object, ObjectKey, Plan, by_deletion_turn, deletion_turn};
 
 use crate::{Context, Parent, graph::is_from_hook};
 
@@ -34,7 +32,7 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(cx: &Context<P, D>) -> Res
     let stays =
         |child: &Object| cx.keeps(child) || cx.run.graph.step_of(child).is_some_and(is_in_use);
     plan.retain(|change| !change.live().is_some_and(stays));
-    spare_containers(cx, &mut plan).await?;
+    spare(cx, &mut plan).await?;
     if cx.is_preview() {
         let is_unsettled = !progress.lock().unsettled.is_empty();
         preview(cx, "prune", plan, is_unsettled);
@@ -47,20 +45,14 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(cx: &Context<P, D>) -> Res
     remove(cx, plan.with(Action::Delete).filter_map(|change| change.live()).collect()).await
 }
 
-/// Takes back the delete of a Namespace or a definition that holds a child which stays.
-pub(super) async fn spare_containers<P: Parent, D: Send + 'static>(
+/// Takes back the deletes of children that must stay, and those that would destroy one that does.
+pub(super) async fn spare<P: Parent, D: Send + 'static>(
     cx: &Context<P, D>,
     plan: &mut Plan,
 ) -> Result<()> {
-    if !plan.changed().filter_map(Change::live).any(Object::is_container) {
-        return Ok(());
+    if plan.has_changes() {
+        cx.convergence(|_| true).spare(plan).await?;
     }
-    let going: HashSet<_> = plan.changed().map(|change| change.key().clone()).collect();
-    let staying = cx.convergence(|_| true).owned(|key| going.contains(key)).await?;
-    let holds_any = |live: &Object| {
-        staying.iter().any(|child| !child.is_terminating() && live.holds(child.key()))
-    };
-    plan.retain(|change| !change.live().is_some_and(holds_any));
     Ok(())
 }
 
@@ -80,7 +72,7 @@ pub(super) async fn remove<P: Parent, D: Send + 'static>(
     cx: &Context<P, D>,
     children: Vec<&Object>,
 ) -> Result<()> {
-    for (turn, children) in by_deletion_turn(children, |child| child.key()) {
+    for (turn, children) in by_deletion_turn(children, |child| child) {
         await_custom_resources(cx, turn).await?;
         let mut deletes = Vec::new();
         for child in children {

@@ -73,8 +73,8 @@ async fn doomed<P: Parent, D: Send + 'static>(cx: &Context<P, D>) -> Result<Vec<
             || (is_from_hook(child) && owner.can_reference(child.key())))
     });
     let mut plan: Plan = children.into_iter().map(Change::delete).collect();
-    prune::spare_containers(cx, &mut plan).await?;
-    Ok(plan.entries().iter().filter_map(Change::live).cloned().collect())
+    prune::spare(cx, &mut plan).await?;
+    Ok(plan.changed().filter_map(Change::live).cloned().collect())
 }
 
 /// Whether nothing is left that may depend on `child`.

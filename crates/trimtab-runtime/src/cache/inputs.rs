@@ -64,8 +64,11 @@ impl Query {
         let served = cluster.discover(&self.kind).await?;
         // Its objects exist, so an empty answer would be wrong.
         if served.is_none()
-            && let Some(other) =
-                cluster.any_version(group, kind).await?.filter(|it| *it != self.kind)
+            && let Some(other) = cluster
+                .any_version(group, kind)
+                .await?
+                .map(|it| it.kind)
+                .filter(|it| *it != self.kind)
         {
             return Err(Error::Usage(format!(
                 "the cluster serves {other} and not {}; read that version",

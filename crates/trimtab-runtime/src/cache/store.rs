@@ -90,7 +90,7 @@ impl Store {
         selector: &Selector,
     ) -> Result<Self> {
         let shared = Shared::new(kind, selector, SyncState::done());
-        let namespaced = cluster.discover(kind).await?.is_some_and(|served| served.namespaced);
+        let namespaced = cluster.serving(kind).await?.is_some_and(|served| served.namespaced);
         let parts = scope.parts(namespaced).into_iter();
         let lists = Vec::from_iter(parts.map(|part| cluster.list_packed(kind, part, selector)));
         let lists = futures::stream::iter(lists).buffer_unordered(LISTS_AT_ONCE);

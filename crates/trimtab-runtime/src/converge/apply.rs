@@ -2,21 +2,38 @@ use std::{collections::BTreeMap, time::Duration};
 
 use trimtab_core::{Action, Change, Desired, Object, Plan, rank};
 
-use super::{CONCURRENCY, Convergence, Depth, definitions::defined_by, each};
+use super::{CONCURRENCY, Convergence, Depth, definitions::defined_by, in_order};
 use crate::{Error, Kind, Result, Served, apply::Expect, contention::Contention, takeover};
 
-/// How long the server gets to start using a definition that was just changed.
-const SETTLING: [u64; 4] = [50, 200, 500, 1500];
+/// How long the server gets to act on a definition, a policy or a quota that was just changed.
+pub(super) const SETTLING: [Duration; 5] = [
+    Duration::from_millis(50),
+    Duration::from_millis(200),
+    Duration::from_millis(500),
+    Duration::from_millis(1500),
+    Duration::from_millis(3000),
+];
 
 /// What became of a plan.
 #[derive(Debug)]
 #[must_use = "some changes may have failed"]
 #[non_exhaustive]
 pub struct Applied {
-    /// What was done, each change with its outcome, and what needed nothing.
+    /// What was done, each change with its outcome, and what needed nothing. Of a change that
+    /// failed halfway it has the part that was written, such as the delete of a replacement.
     pub done: Plan,
     /// Why the rest was not.
     pub result: Result<()>,
+}
+
+impl Applied {
+    /// Takes in what some changes wrote, and how they ended. Returns whether all succeeded.
+    pub(super) fn add(&mut self, outcomes: Vec<(Vec<Change>, Result<()>)>) -> bool {
+        let (written, results): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
+        self.done.extend(written.into_iter().flatten());
+        self.result = Error::join(results.into_iter().filter_map(Result::err).collect());
+        self.result.is_ok()
+    }
 }
 
 impl Convergence {
@@ -28,32 +45,51 @@ impl Convergence {
     ///
     /// Some objects may already be written; the next plan holds the rest.
     pub async fn apply(&self, plan: Plan) -> Applied {
-        let (mut done, mut ranks) = (Plan::default(), BTreeMap::<_, Vec<_>>::new());
+        let mut applied = Applied { done: Plan::default(), result: Ok(()) };
+        let mut ranks = BTreeMap::<_, Vec<_>>::new();
         for change in plan.into_iter().filter(|change| change.desired().is_some()) {
+            let own = rank(change.key());
+            let turn =
+                change.deferred().map_or((own, false), |after| (after.max(own), after >= own));
             match change.action() {
-                Action::Unchanged => done.extend([change]),
-                _ => ranks.entry(rank(change.key())).or_default().push(change),
+                Action::Unchanged => applied.done.extend([change]),
+                _ => ranks.entry(turn).or_default().push(change),
             }
         }
-        let mut defined = Vec::new();
         for changes in ranks.into_values() {
-            let (applied, result) = each(
-                CONCURRENCY,
-                changes.into_iter().map(|it| self.carry_out(it, &defined)).collect(),
-            )
-            .await;
-            defined.extend(
-                applied.iter().filter_map(Change::outcome).flat_map(defined_by).map(|it| it.kind),
-            );
-            done.extend(applied);
-            if result.is_err() {
-                return Applied { done, result };
+            let stored = applied.done.changed().filter_map(Change::outcome);
+            let defined: Vec<_> = stored.flat_map(defined_by).map(|it| it.kind).collect();
+            let work = changes.into_iter().map(|change| self.carry_out(change, &defined));
+            if !applied.add(in_order(CONCURRENCY, work.collect()).await) {
+                break;
             }
         }
-        Applied { done, result: Ok(()) }
+        applied
     }
 
-    async fn carry_out(&self, change: Change, defined: &[Kind]) -> Result<Change> {
+    /// Returns what was written, also after a failure.
+    async fn carry_out(&self, change: Change, defined: &[Kind]) -> (Vec<Change>, Result<()>) {
+        let mut written = None;
+        let (changes, result) = match self.settle(change, defined, &mut written).await {
+            // A replacement that found its name taken again has still deleted something.
+            Ok(done) => {
+                let is_apart =
+                    |it: &Change| it.action() == Action::Delete && done.action() != Action::Replace;
+                (written.filter(is_apart).into_iter().chain([done]).collect(), Ok(()))
+            }
+            Err(error) => (Vec::from_iter(written), Err(error)),
+        };
+        self.progress.iter().for_each(|report| changes.iter().for_each(&**report));
+        (changes, result)
+    }
+
+    /// Makes one change, giving the server time to act on those that it depends on.
+    async fn settle(
+        &self,
+        change: Change,
+        defined: &[Kind],
+        written: &mut Option<Change>,
+    ) -> Result<Change> {
         let Some(kind) = change.desired().map(|desired| Kind::from(desired.object())) else {
             return Ok(change);
         };
@@ -62,11 +98,15 @@ impl Convergence {
             self.cluster.await_served(&kind).await?;
         }
         let served = self.cluster.require(&kind).await?;
-        let mut settling = SETTLING.iter().filter(|_| is_new);
+        let is_deferred = change.deferred().is_some();
+        let mut pauses = SETTLING.iter().filter(|_| is_new || is_deferred);
         let done = loop {
-            match (self.converge(&served, change.clone()).await, settling.next()) {
-                (Err(Error::Invalid { .. } | Error::Refused { code: 404, .. }), Some(pause)) => {
-                    tokio::time::sleep(Duration::from_millis(*pause)).await;
+            match (self.converge(&served, change.clone(), written).await, pauses.next()) {
+                (Err(error @ (Error::Invalid { .. } | Error::Refused { .. })), Some(pause))
+                    if error.retry_after().is_none()
+                        && written.as_ref().is_none_or(|it| it.action() != Action::Delete) =>
+                {
+                    tokio::time::sleep(*pause).await;
                 }
                 (done, _) => break done?,
             }
@@ -74,18 +114,28 @@ impl Convergence {
         if let Some((desired, stored)) = done.desired().zip(done.outcome()) {
             self.memory.0.lock().applied(desired, stored);
         }
-        self.progress.iter().for_each(|report| report(&done));
         Ok(done)
     }
 
     /// Writes one object, looking again whenever it turns out not to be what the plan saw.
-    async fn converge(&self, served: &Served, mut change: Change) -> Result<Change> {
+    async fn converge(
+        &self,
+        served: &Served,
+        mut change: Change,
+        written: &mut Option<Change>,
+    ) -> Result<Change> {
         let mut attempts = Contention::default();
+        let mut may_replace = !self.is_announced || change.action() == Action::Replace;
         loop {
             let Some(desired) = change.desired().cloned() else { return Ok(change) };
-            let stale = match self.write(served, &desired, &mut change).await {
+            let stale = match self.write(served, &mut change, may_replace, written).await {
                 Ok(()) => return Ok(change),
-                Err(stale @ Error::Stale(_)) if attempts.again().await => stale,
+                Err(stale @ Error::Stale(_))
+                    if (may_replace || change.action() != Action::Replace)
+                        && attempts.again().await =>
+                {
+                    stale
+                }
                 Err(error) => return Err(error),
             };
             let live = self.refresh(served, desired.object()).await?;
@@ -94,16 +144,14 @@ impl Convergence {
             if !is_same && self.policy.depth != Depth::Quick {
                 return Err(stale);
             }
+            may_replace &= is_same || !self.is_announced;
             let adopts = live.as_ref().map_or(Ok(false), |live| self.admit(live))?;
-            let replaces = (is_same && change.action() == Action::Replace)
-                .then(|| change.immutable_fields().to_vec());
             let desired = desired.rebase(live.as_ref())?;
             let is_proved = live.as_ref().is_some_and(|live| desired.is_proved_by(live));
-            change = Change::apply(desired, live);
-            match replaces {
-                Some(fields) => change.replace(fields),
-                None if is_proved => change.skip(),
-                None => {}
+            // A replacement becomes an update again, as the object may no longer need it.
+            change = change.replan(desired, live);
+            if is_proved {
+                change.skip();
             }
             if adopts {
                 change.adopt();
@@ -112,19 +160,37 @@ impl Convergence {
         }
     }
 
-    async fn write(&self, served: &Served, desired: &Desired, change: &mut Change) -> Result<()> {
+    async fn write(
+        &self,
+        served: &Served,
+        change: &mut Change,
+        may_replace: bool,
+        written: &mut Option<Change>,
+    ) -> Result<()> {
+        let Some(desired) = change.desired().cloned() else { return Ok(()) };
         let stored = match (change.action(), change.live().cloned()) {
             (Action::Update, Some(live)) => {
-                match self.update(served, desired, live.clone(), change.adopts()).await {
+                match self.update(served, &desired, &live, change, written).await {
                     Err(Error::Immutable { fields, .. }) => {
                         change.replace(fields);
-                        self.replace(served, desired, &live, change).await?
+                        if !may_replace {
+                            // The next plan is to ask again, and name the replacement.
+                            self.memory.retain(|key| key != live.key());
+                            self.check_replacement(change).await?;
+                            return Err(Error::Stale(format!(
+                                "update {} without replacing it",
+                                live.key()
+                            )));
+                        }
+                        self.replace(served, &desired, &live, change, written).await?
                     }
                     stored => stored?,
                 }
             }
-            (Action::Replace, Some(live)) => self.replace(served, desired, &live, change).await?,
-            (Action::Create, lingering) => self.create(served, desired, lingering).await?,
+            (Action::Replace, Some(live)) => {
+                self.replace(served, &desired, &live, change, written).await?
+            }
+            (Action::Create, lingering) => self.create(served, &desired, lingering).await?,
             _ => return Ok(()),
         };
         change.record(stored);
@@ -136,7 +202,7 @@ impl Convergence {
         self.store(desired.object())?.record(desired.key(), self.writer, write).await
     }
 
-    async fn create(
+    pub(super) async fn create(
         &self,
         served: &Served,
         desired: &Desired,
@@ -154,34 +220,41 @@ impl Convergence {
         &self,
         served: &Served,
         desired: &Desired,
-        live: Object,
-        adopts: bool,
+        live: &Object,
+        change: &Change,
+        written: &mut Option<Change>,
     ) -> Result<Object> {
-        let live = match self.take_over(&live, adopts).await {
-            Ok(Some(taken)) => taken,
+        let live = match self.take_over(change).await {
+            Ok(Some(taken)) => {
+                *written = Some(change.cut_short(Some(taken.clone()), "only its field managers"));
+                taken
+            }
             // Nothing would remind a later pass to take the fields of an adopted object.
-            Err(error) if adopts || matches!(error, Error::Stale(_)) => return Err(error),
+            Err(error) if change.adopts() || matches!(error, Error::Stale(_)) => return Err(error),
             Err(error) => {
                 tracing::warn!("leaving {} to its former manager for now: {error}", live.key());
-                live
+                live.clone()
             }
-            Ok(None) => live,
+            Ok(None) => live.clone(),
         };
-        let stored = self.send(served, &desired.rebase(Some(&live))?, Expect::This(&live)).await?;
+        // Of two owners that adopt at once, the second must find the marks of the first.
+        let expect = if change.adopts() { Expect::Exactly(&live) } else { Expect::This(&live) };
+        let stored = self.send(served, &desired.rebase(Some(&live))?, expect).await?;
         if desired.needs_second_apply(&stored) && desired.differs(&live, &stored) {
+            *written =
+                Some(change.cut_short(Some(stored.clone()), "an empty map is still missing"));
             return self.send(served, &desired.rebase(Some(&stored))?, Expect::This(&stored)).await;
         }
         Ok(stored)
     }
 
-    async fn take_over(&self, live: &Object, adopts: bool) -> Result<Option<Object>> {
-        let operations =
-            takeover::operations(live, self.owner.manager(), &self.former_managers(adopts));
-        if operations.is_empty() {
-            return Ok(None);
-        }
+    async fn take_over(&self, change: &Change) -> Result<Option<Object>> {
+        let Some((desired, live)) = change.desired().zip(change.live()) else { return Ok(None) };
+        let former = self.former_managers(live, change.adopts());
+        let Some(prepared) = takeover::prepare(live, desired, &former)? else { return Ok(None) };
         // The content stays as it is, but the next apply will no longer leave it so.
         self.memory.retain(|key| key != live.key());
+        let operations = takeover::operations(live, &prepared);
         let patch = self.cluster.patch(live, self.owner.manager(), operations, false);
         self.store(live)?.record(live.key(), self.writer, patch).await.map(Some)
     }
@@ -190,34 +263,11 @@ impl Convergence {
     /// last-applied annotation, without applying them. Returns how many it cleaned, and logs
     /// failures. [`apply`](Self::apply) does this by itself.
     pub async fn clean_up_last_applied(&self, plan: &Plan) -> usize {
-        let updates =
-            plan.with(Action::Update).filter_map(|change| Some((change.live()?, change.adopts())));
-        let (cleaned, result) =
-            each(CONCURRENCY, updates.map(|(live, adopts)| self.take_over(live, adopts)).collect())
-                .await;
-        if let Err(error) = result {
+        let updates = plan.with(Action::Update).map(|change| self.take_over(change));
+        let results = in_order(CONCURRENCY, updates.collect()).await;
+        for error in results.iter().filter_map(|result| result.as_ref().err()) {
             tracing::warn!("cannot clean up after client-side apply: {error}");
         }
-        cleaned.iter().flatten().count()
-    }
-
-    async fn replace(
-        &self,
-        served: &Served,
-        desired: &Desired,
-        live: &Object,
-        change: &Change,
-    ) -> Result<Object> {
-        let successor = desired.rebase(None)?;
-        self.cluster.check_successor(served, &successor).await?;
-        // An object that is only now being adopted is not yet provably ours to delete.
-        if !self.policy.replace || live.is_protected() || change.adopts() {
-            return Err(Error::Immutable {
-                key: live.key().clone().into(),
-                fields: change.immutable_fields().to_vec(),
-            });
-        }
-        let lingering = self.remove(served, live).await?;
-        self.create(served, &successor, lingering).await
+        results.into_iter().flatten().flatten().count()
     }
 }

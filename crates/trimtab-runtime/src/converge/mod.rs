@@ -1,10 +1,13 @@
 //! The one path that every object takes: locate, plan, apply, prune.
 
 mod apply;
+mod ask;
+mod defer;
 mod definitions;
 mod plan;
 mod policy;
 mod prune;
+mod replace;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
@@ -12,6 +15,7 @@ use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use trimtab_core::{Change, Memory, Object, ObjectKey, Owner};
 
+pub(crate) use self::defer::repair_of;
 pub use self::{
     apply::Applied,
     policy::{Depth, Policy},
@@ -68,6 +72,8 @@ pub struct Convergence {
     memory: SharedMemory,
     writer: Option<Writer>,
     progress: Option<Arc<Progress>>,
+    /// Whether the plan was shown to someone, so that nothing may be replaced that it did not name.
+    is_announced: bool,
 }
 
 impl Convergence {
@@ -77,6 +83,7 @@ impl Convergence {
             cluster,
             owner,
             live,
+            is_announced: policy.depth != Depth::Quick,
             policy,
             memory: SharedMemory::default(),
             writer: None,
@@ -95,12 +102,30 @@ impl Convergence {
         kinds: &[Kind],
         scope: &crate::Scope,
     ) -> Result<Vec<Store>> {
+        let (stores, errors) = Self::list_each(cluster, owner, kinds, scope).await;
+        Error::join(errors.into_iter().map(|(_, error)| error).collect()).map(|()| stores)
+    }
+
+    /// As [`list`](Self::list), with the kinds that cannot be listed set apart.
+    pub(crate) async fn list_each(
+        cluster: &Kubernetes,
+        owner: &Owner,
+        kinds: &[Kind],
+        scope: &crate::Scope,
+    ) -> (Vec<Store>, Vec<(Kind, Error)>) {
         let (label, ids) = owner.label();
         let selector =
             kube::core::Expression::In(label.to_owned(), ids.iter().cloned().collect()).into();
         let lists = kinds.iter().map(|kind| Store::list(cluster, kind, scope, &selector)).collect();
-        let (stores, result) = each(LISTS.div_ceil(scope.parts(true).len()), lists).await;
-        result.map(|()| stores)
+        let (mut stores, mut errors) = (Vec::new(), Vec::new());
+        let results = in_order(LISTS.div_ceil(scope.parts(true).len()), lists).await;
+        for (kind, result) in kinds.iter().zip(results) {
+            match result {
+                Ok(store) => stores.push(store),
+                Err(error) => errors.push((kind.clone(), error)),
+            }
+        }
+        (stores, errors)
     }
 
     /// Keeps the server's answers in `memory`, to spare later convergences the same questions.
@@ -123,13 +148,23 @@ impl Convergence {
         Self { progress: Some(Arc::new(report)), ..self }
     }
 
+    /// Replaces only what the plan names, even at [`Depth::Quick`].
+    pub(crate) fn announced(self) -> Self {
+        Self { is_announced: true, ..self }
+    }
+
     /// Whose objects these are.
     pub fn owner(&self) -> &Owner {
         &self.owner
     }
 
     fn store(&self, object: &Object) -> Result<&Store> {
-        self.live.iter().find(|store| store.kind().describes(object)).ok_or_else(|| {
+        let exact = self.live.iter().find(|store| store.kind().describes(object));
+        // It was read at another version, since the store's is not served.
+        let other = || {
+            self.live.iter().find(|it| object.uid().is_some() && it.kind().includes(object.key()))
+        };
+        exact.or_else(other).ok_or_else(|| {
             Error::Usage(format!(
                 "{} is of a kind that was not listed; add {}",
                 object.key(),
@@ -146,27 +181,23 @@ impl Convergence {
 }
 
 /// Runs them all, a bounded number at a time, and returns their results in order or every error.
-async fn all<T>(work: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
-    let (done, result) = each(CONCURRENCY, work).await;
-    result.map(|()| done)
-}
-
-/// As [`all`], but `at_once` at a time, and it also returns what succeeded.
-async fn each<T>(
-    at_once: usize,
-    work: Vec<impl Future<Output = Result<T>>>,
-) -> (Vec<T>, Result<()>) {
-    // Unordered, so that a slow object holds up only its own place.
-    let numbered = work.into_iter().enumerate().map(|(at, it)| it.map(move |it| (at, it)));
-    let running = futures::stream::iter(Vec::from_iter(numbered)).buffer_unordered(at_once);
+pub(crate) async fn all<T>(work: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
     let (mut done, mut errors) = (Vec::new(), Vec::new());
-    for result in running.collect::<BTreeMap<_, _>>().await.into_values() {
+    for result in in_order(CONCURRENCY, work).await {
         match result {
             Ok(value) => done.push(value),
             Err(error) => errors.push(error),
         }
     }
-    (done, Error::join(errors))
+    Error::join(errors).map(|()| done)
+}
+
+/// Runs them all, `at_once` at a time, and returns their outputs in order.
+async fn in_order<T>(at_once: usize, work: Vec<impl Future<Output = T>>) -> Vec<T> {
+    // Unordered, so that a slow object holds up only its own place.
+    let numbered = work.into_iter().enumerate().map(|(at, it)| it.map(move |it| (at, it)));
+    let running = futures::stream::iter(Vec::from_iter(numbered)).buffer_unordered(at_once);
+    running.collect::<BTreeMap<_, _>>().await.into_values().collect()
 }
 
 impl fmt::Debug for Convergence {

@@ -1,16 +1,12 @@
 use std::collections::HashSet;
 
 use trimtab_core::{
-    Action, Answer, Change, Claim, Desired, Mode, Object, ObjectKey, Plan, Preparation, classify,
-    merge_managers, printable,
+    Answer, Change, Claim, Desired, MANIFEST_MANAGERS, Mode, Object, Plan, Preparation, classify,
+    has_manager, printable,
 };
 
 use super::{Convergence, Depth, all, definitions::defined_by};
-use crate::{
-    Error, Kind, Result, Served, Store,
-    apply::Expect,
-    takeover::{self, CLIENT_SIDE, MANIFEST_MANAGERS},
-};
+use crate::{Error, Kind, Result, Served, Store, takeover};
 
 /// How the kinds of some objects are served.
 struct Kinds(Vec<Served>);
@@ -87,8 +83,14 @@ impl Convergence {
             all(objects.iter().map(|object| self.find(served(object), object, given)).collect())
                 .await?;
 
+        // A Namespace or a definition that is made again comes back empty.
+        let going = found.iter().flatten().map(|(live, _)| live);
+        let going: Vec<_> =
+            going.filter(|it| it.is_terminating() && it.is_container()).cloned().collect();
+
         let (mut desired, mut live, mut adopted) = (Vec::new(), Vec::new(), HashSet::new());
         for (object, found) in objects.into_iter().zip(found) {
+            let found = found.filter(|_| !going.iter().any(|it| it.holds(object.key())));
             if let Some((_, true)) = &found {
                 adopted.insert(object.key().clone());
             }
@@ -106,22 +108,24 @@ impl Convergence {
             Depth::Review | Depth::Preview => true,
             Depth::Local => false,
         };
-        // The server would judge these by a definition that is about to be replaced.
-        let redefined =
-            classified.questions().flat_map(|(desired, _)| defined_by(desired.object()));
-        let redefined: Vec<_> = redefined.map(|served| served.kind).collect();
         let questions = classified.questions().filter(|_| asks).map(|(desired, live)| {
-            let (served, adopts) = (served(live), adopted.contains(live.key()));
-            let is_redefined = redefined.contains(&served.kind);
-            async move {
-                match self.ask(served, desired, live, adopts).await {
-                    Err(Error::Invalid { .. }) if is_redefined => Ok(None),
-                    answer => Ok(Some((desired.key().clone(), answer?))),
-                }
-            }
+            let (served, adopts) = (served(desired.object()), adopted.contains(live.key()));
+            async move { Ok((desired.key().clone(), self.ask(served, desired, live, adopts).await)) }
         });
-        let answers = all(questions.collect()).await?;
-        let mut plan = classified.answer(answers.into_iter().flatten(), &mut self.memory.0.lock());
+        let (mut answers, mut refusals) = (Vec::new(), Vec::new());
+        for (key, answer) in all(questions.collect()).await? {
+            match answer {
+                Ok(answer) => answers.push((key, answer)),
+                Err(error) => refusals.push((key, error)),
+            }
+        }
+        let is_new_replacement = answers.iter().any(|(_, it)| matches!(it, Answer::Immutable(_)));
+        let mut plan = classified.answer(answers, &mut self.memory.0.lock());
+        if is_new_replacement {
+            refusals.extend(Box::pin(self.try_successors(&plan)).await?);
+            // So that the next plan finds a refusal too.
+            self.memory.retain(|key| refusals.iter().all(|(refused, _)| refused != key));
+        }
 
         for change in plan.entries_mut() {
             if adopted.contains(change.key()) {
@@ -133,9 +137,23 @@ impl Convergence {
             self.note_takeover(change);
         }
         if self.policy.depth == Depth::Preview {
-            self.try_creates(&plan).await?;
+            refusals.extend(self.try_creates(&plan).await?);
         }
+        if !refusals.is_empty() {
+            Box::pin(self.defer(&mut plan, refusals)).await?;
+        }
+        let is_restored = |change: &&mut Change| {
+            asks && change.adopts() && change.live().is_some_and(|it| self.owner.is_restored(it))
+        };
+        let restored = plan.entries_mut().iter_mut().filter(is_restored);
+        all(restored.map(|change| self.name_restored_fields(change)).collect()).await?;
         Ok(plan)
+    }
+
+    /// The change for an object whose live form cannot be read, which is taken for a create.
+    pub(crate) async fn plan_unread(&self, object: Object) -> Result<Change> {
+        let served = self.cluster.require(&Kind::from(&object)).await?;
+        Ok(Change::apply(self.prepare(&served, object, None)?, None))
     }
 
     /// The live object, and whether it would be adopted.
@@ -173,7 +191,8 @@ impl Convergence {
             Claim::Other(owner) => Err(Error::Foreign { key: key().into(), owner }),
             Claim::Nobody
                 if self.policy.adopt
-                    || merge_managers(live, self.owner.manager(), &former).is_some() =>
+                    || self.owner.is_restored(live)
+                    || has_manager(live, self.owner.manager(), &former) =>
             {
                 Ok(true)
             }
@@ -204,81 +223,24 @@ impl Convergence {
             .prepare(object, live)?)
     }
 
-    /// The managers whose fields become ours.
-    pub(super) fn former_managers(&self, adopts: bool) -> Vec<&str> {
+    /// The managers whose fields of `live` become ours, besides client-side apply.
+    pub(super) fn former_managers(&self, live: &Object, adopts: bool) -> Vec<&str> {
         let named = self.policy.former_managers.iter().map(String::as_str);
-        let manifests = MANIFEST_MANAGERS.iter().copied().filter(|_| adopts);
-        named.chain(manifests).chain([CLIENT_SIDE]).collect()
+        // Whatever restored an object also holds what controllers had set in it.
+        let adopts = adopts && !self.owner.is_restored(live);
+        named.chain(MANIFEST_MANAGERS.iter().copied().filter(|_| adopts)).collect()
     }
 
     /// An object that still has a former manager is an update, whatever its content.
     pub(super) fn note_takeover(&self, change: &mut Change) {
-        let former = self.former_managers(change.adopts());
         if change.live().is_some_and(|live| {
-            !takeover::operations(live, self.owner.manager(), &former).is_empty()
+            takeover::is_due(
+                live,
+                self.owner.manager(),
+                &self.former_managers(live, change.adopts()),
+            )
         }) {
             change.force();
         }
-    }
-
-    async fn ask(
-        &self,
-        served: &Served,
-        desired: &Desired,
-        live: &Object,
-        adopts: bool,
-    ) -> Result<Answer> {
-        let (manager, former) = (self.owner.manager(), self.former_managers(adopts));
-        // As the apply will see it, so that left fields and create-once content are carried.
-        let taken = takeover::locally(live, manager, &former)?;
-        let desired =
-            &taken.as_ref().map_or(Ok(desired.clone()), |taken| desired.rebase(Some(taken)))?;
-        let stored = async {
-            let stored = self.cluster.write(served, desired, Expect::This(live), true).await?;
-            match taken {
-                Some(_) => self.cluster.predict_takeover(&stored, manager, &former).await,
-                None => Ok(stored),
-            }
-        };
-        match stored.await {
-            Err(Error::Immutable { fields, .. }) => {
-                self.cluster.check_successor(served, desired).await?;
-                Ok(Answer::Immutable(fields))
-            }
-            stored => Ok(Answer::Stored(stored?)),
-        }
-    }
-
-    /// Dry-runs the creates that depend on nothing else in the plan.
-    async fn try_creates(&self, plan: &Plan) -> Result<()> {
-        let creates = || {
-            plan.with(Action::Create).filter(|it| it.live().is_none()).filter_map(Change::desired)
-        };
-        let defined: Vec<_> =
-            plan.to_apply().flat_map(|it| defined_by(it.object())).map(|it| it.kind).collect();
-        let is_namespace = |key: &&ObjectKey| key.group_kind() == ("", "Namespace");
-        let namespaces: HashSet<_> =
-            creates().map(Desired::key).filter(is_namespace).map(|key| &key.name).collect();
-        let independent = creates().filter(|desired| {
-            !defined.iter().any(|kind| kind.includes(desired.key()))
-                && desired
-                    .key()
-                    .namespace
-                    .as_ref()
-                    .is_none_or(|namespace| !namespaces.contains(namespace))
-        });
-        let attempts = independent.map(|desired| async move {
-            let served = self.cluster.require(&desired.object().into()).await?;
-            match self.cluster.write(&served, desired, Expect::Nothing, true).await {
-                // Admission looks up accounts, roles and classes, which this plan may be creating.
-                Err(Error::Refused { code: 403 | 404, message, .. })
-                    if message.contains("not found") =>
-                {
-                    Ok(())
-                }
-                stored => stored.map(drop),
-            }
-        });
-        all(attempts.collect()).await.map(drop)
     }
 }

@@ -26,7 +26,8 @@ pub struct Policy {
     pub mode: Mode,
     /// How much a plan finds out.
     pub depth: Depth,
-    /// Whether an existing object that belongs to nobody is taken over.
+    /// Whether an existing object that belongs to nobody is taken over. A set then also prunes
+    /// those that have its marks.
     pub adopt: bool,
     /// Field managers whose fields become ours. An object that belongs to nobody is adopted if
     /// one of them has written to it.

@@ -1,9 +1,16 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use trimtab_core::{Action, Change, Claim, Object, ObjectKey, Plan, by_deletion_turn};
+use kube::api::PropagationPolicy;
+use trimtab_core::{
+    Action, Change, Claim, Deletion, Object, ObjectKey, Plan, by_deletion_turn, controlled_by,
+    is_aggregated,
+};
 
-use super::{Applied, CONCURRENCY, Convergence, each};
+use super::{Applied, CONCURRENCY, Convergence, in_order};
 use crate::{DeleteOptions, Error, Kind, Result, Served, contention::Contention};
+
+/// The field manager of the controller that gathers the rules of aggregated ClusterRoles.
+const AGGREGATOR: &str = "clusterrole-aggregation-controller";
 
 impl Convergence {
     /// The objects that are provably the owner's, terminating ones too, except those that `skip`
@@ -13,12 +20,21 @@ impl Convergence {
     ///
     /// If a store is not synced, which is never taken for "nothing there".
     pub async fn owned(&self, skip: impl Fn(&ObjectKey) -> bool) -> Result<Vec<Object>> {
+        self.labelled(skip, |live| self.is_ours(live)).await
+    }
+
+    /// The objects with the owner's label that `accept` takes, except those that `skip` names.
+    pub(crate) async fn labelled(
+        &self,
+        skip: impl Fn(&ObjectKey) -> bool,
+        accept: impl Fn(&Object) -> bool,
+    ) -> Result<Vec<Object>> {
         let mut owned = BTreeMap::new();
         for store in &self.live {
             store.synced().await?;
             let others =
                 store.labelled(&self.owner).into_iter().filter(|cached| !skip(&cached.key()));
-            let ours = others.map(|cached| cached.object()).filter(|live| self.is_ours(live));
+            let ours = others.map(|cached| cached.object()).filter(&accept);
             owned.extend(ours.map(|live| (live.key().clone(), live)));
         }
         Ok(owned.into_values().collect())
@@ -32,32 +48,95 @@ impl Convergence {
     /// As [`owned`](Self::owned).
     pub async fn unwanted(&self, desired: impl Fn(&ObjectKey) -> bool) -> Result<Plan> {
         let owned = self.owned(desired).await?.into_iter();
-        Ok(owned
-            .filter(|live| !live.is_terminating() && !self.owner.keeps(live))
-            .map(Change::delete)
-            .collect())
+        let unwanted = owned.filter(|live| !live.is_terminating() && !self.owner.keeps(live));
+        let mut plan = unwanted.map(Change::delete).collect();
+        self.owner.spare(&mut plan, &[]);
+        Ok(plan)
+    }
+
+    /// Takes back each of the plan's deletes that would destroy an object of the owner's which
+    /// stays, as a Namespace does those in it.
+    ///
+    /// # Errors
+    ///
+    /// As [`owned`](Self::owned).
+    #[doc(hidden)]
+    pub async fn spare(&self, plan: &mut Plan) -> Result<()> {
+        if plan.has(Action::Delete) {
+            let planned: HashSet<_> = plan.entries().iter().map(Change::key).collect();
+            let mut others = self.owned(|key| planned.contains(key)).await?;
+            others.extend(self.indirect_owners(plan, &others).await?);
+            self.owner.spare(plan, &others);
+        }
+        Ok(())
+    }
+
+    /// The objects of others through which a deletion could reach one that is desired, protected
+    /// or among `others`, as far as they can be read.
+    async fn indirect_owners(&self, plan: &Plan, others: &[Object]) -> Result<Vec<Object>> {
+        let live = plan.entries().iter().filter_map(Change::live).chain(others);
+        let mut known: HashSet<_> = live.filter_map(Object::uid).map(str::to_owned).collect();
+        known.extend(self.owner.label().1.iter().cloned());
+        let is_wanted = |change: &&Change| {
+            change.desired().is_some()
+                || change.live().is_some_and(|it| self.owner.protection(it).is_some())
+        };
+        let wanted = plan.entries().iter().filter(is_wanted).filter_map(Change::live);
+        let (mut dependents, mut owners) =
+            (Vec::from_iter(wanted.chain(others).cloned()), Vec::new());
+        while let Some(dependent) = dependents.pop() {
+            let references = dependent.value()["metadata"]["ownerReferences"].as_array();
+            for reference in references.into_iter().flatten() {
+                let text = |field: &str| reference[field].as_str().unwrap_or_default();
+                if !known.insert(text("uid").to_owned()) {
+                    continue;
+                }
+                let kind = Kind::new(text("apiVersion"), text("kind"));
+                let Some(served) = self.cluster.serving(&kind).await? else { continue };
+                let key =
+                    self.cluster.key(&served, dependent.key().namespace.as_deref(), text("name"));
+                match self.cluster.get(&served, &key).await {
+                    Ok(Some(owner)) if owner.uid() == Some(text("uid")) => {
+                        dependents.push(owner.clone());
+                        owners.push(owner);
+                    }
+                    Ok(_) | Err(Error::Forbidden { .. }) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(owners)
     }
 
     /// Carries out the plan's deletes in reverse apply order, stopping after a rank with a failure.
     pub async fn prune(&self, plan: Plan) -> Applied {
-        let mut done = Plan::default();
+        let mut applied = Applied { done: Plan::default(), result: Ok(()) };
         let deletes = plan.into_iter().filter(|change| change.action() == Action::Delete);
-        for (_, changes) in by_deletion_turn(deletes, Change::key) {
-            let deletes = changes.into_iter().map(|mut change| async move {
-                match change.live() {
-                    Some(live) if self.delete(live).await? => {}
-                    _ => change.skip(),
+        let deletes = deletes.filter_map(|change| Some((change.live()?.clone(), change)));
+        for (_, changes) in by_deletion_turn(deletes, |(live, _)| live) {
+            let deletes = changes.into_iter().map(|(live, mut change)| async move {
+                let result = match self.send_delete(&live).await {
+                    Err(error) => return (Vec::new(), Err(error)),
+                    Ok(Deleted::Spared(reason)) => {
+                        change.spare(reason);
+                        Ok(())
+                    }
+                    Ok(Deleted::Sent(lingering)) => self.await_gone(lingering).await,
+                };
+                if result.is_err() {
+                    change.remark("it is still being deleted".into());
                 }
                 self.progress.iter().for_each(|report| report(&change));
-                Ok(change)
+                (vec![change], result)
             });
-            let (deleted, result) = each(CONCURRENCY, deletes.collect()).await;
-            done.extend(deleted);
-            if result.is_err() {
-                return Applied { done, result };
+            if !applied.add(in_order(CONCURRENCY, deletes.collect()).await) {
+                return applied;
             }
         }
-        Applied { done, result: Ok(()) }
+        let deleted = applied.done.with(Action::Delete).filter_map(Change::live);
+        let roles = deleted.filter(|live| is_aggregated(live)).map(|it| self.delete_remnant(it));
+        applied.result = super::all(roles.collect()).await.map(drop);
+        applied
     }
 
     /// Deletes `live` if it is provably the owner's, is not protected, and still is both when the
@@ -67,20 +146,63 @@ impl Convergence {
     ///
     /// If the server refuses, or the object outlasts the policy's patience.
     pub async fn delete(&self, live: &Object) -> Result<bool> {
-        let Some(served) = self.cluster.discover(&Kind::from(live)).await? else { return Ok(true) };
-        let (mut live, mut attempts) = (live.clone(), Contention::default());
+        match self.send_delete(live).await? {
+            Deleted::Spared(_) => Ok(false),
+            Deleted::Sent(lingering) => self.await_gone(lingering).await.map(|()| true),
+        }
+    }
+
+    async fn send_delete(&self, planned: &Object) -> Result<Deleted> {
+        let Some(served) = self.cluster.serving(&Kind::from(planned)).await? else {
+            return Ok(Deleted::Sent(None));
+        };
+        let (mut live, mut attempts) = (planned.clone(), Contention::default());
         loop {
-            if !self.is_ours(&live) || live.is_protected() || self.owner.keeps(&live) {
-                return Ok(false);
+            if let Some(reason) = self.reason_to_spare(&live, planned) {
+                return Ok(Deleted::Spared(reason));
             }
-            match self.remove(&served, &live).await {
+            match self.remove(&served, &live, Deletion::Cascade).await {
                 Err(Error::Stale(_)) if attempts.again().await => {}
-                removed => return removed.map(|_| true),
+                removed => return removed.map(Deleted::Sent),
             }
             match self.refresh(&served, &live).await? {
                 Some(now) if now.uid() == live.uid() => live = now,
-                _ => return Ok(true),
+                _ => return Ok(Deleted::Sent(None)),
             }
+        }
+    }
+
+    /// Whoever planned the delete has judged the controller that the object had then.
+    fn reason_to_spare(&self, live: &Object, planned: &Object) -> Option<String> {
+        let owner = &self.owner;
+        if !(self.is_ours(live) || (self.policy.adopt && owner.is_restored(live)))
+            || owner.keeps(live)
+        {
+            return Some("no longer ours to delete".into());
+        }
+        let controller = owner.foreign_controller(live);
+        let is_new = controller != owner.foreign_controller(planned);
+        owner.protection(live).or(controller.filter(|_| is_new).map(controlled_by))
+    }
+
+    /// Waits for a deleted object to go, if the policy has patience.
+    async fn await_gone(&self, lingering: Option<Object>) -> Result<()> {
+        let Some((live, patience)) = lingering.zip(self.policy.patience) else { return Ok(()) };
+        let gone = async { self.cluster.await_gone(&live, patience).await.map(|()| None) };
+        self.store(&live)?.record_delete(&live, self.writer, gone).await.map(drop)
+    }
+
+    /// Deletes what the aggregation controller has made of a deleted role, by an apply that was
+    /// already on its way: a role with nothing but the rules.
+    async fn delete_remnant(&self, role: &Object) -> Result<()> {
+        let served = self.cluster.require(&role.into()).await?;
+        let is_remnant = |now: &Object| {
+            let managers = now.value()["metadata"]["managedFields"].as_array();
+            managers.is_some_and(|all| all.iter().all(|entry| entry["manager"] == AGGREGATOR))
+        };
+        match self.cluster.get(&served, role.key()).await?.filter(is_remnant) {
+            Some(remnant) => self.remove(&served, &remnant, Deletion::Cascade).await.map(drop),
+            None => Ok(()),
         }
     }
 
@@ -93,19 +215,30 @@ impl Convergence {
     }
 
     /// Deletes exactly this state of the object, and returns it if it lingers.
-    pub(super) async fn remove(&self, served: &Served, live: &Object) -> Result<Option<Object>> {
+    pub(super) async fn remove(
+        &self,
+        served: &Served,
+        live: &Object,
+        how: Deletion,
+    ) -> Result<Option<Object>> {
+        // It was deleted before, by a run that did not see it go.
+        if live.is_terminating() && self.policy.patience.is_some() {
+            return Ok(Some(live.clone()));
+        }
         let mut options = DeleteOptions::default().uid(live.uid().unwrap_or_default());
         options.resource_version = live.resource_version().map(str::to_owned);
-        options.wait = self.policy.patience;
-        let delete = async {
-            match options.wait {
-                // It was deleted before, by a run that did not see it go.
-                Some(patience) if live.is_terminating() => {
-                    self.cluster.await_gone(live, patience).await.map(|()| None)
-                }
-                _ => self.cluster.remove(served, live.key(), &options).await,
-            }
-        };
+        if how != Deletion::Cascade {
+            options = options.propagation(PropagationPolicy::Orphan);
+        }
+        let delete = self.cluster.remove(served, live.key(), &options);
         self.store(live)?.record_delete(live, self.writer, delete).await
     }
+}
+
+/// What became of a delete.
+enum Deleted {
+    /// The server took it, and this is the object if it is still there.
+    Sent(Option<Object>),
+    /// It was not sent, for this reason.
+    Spared(String),
 }

@@ -29,7 +29,10 @@ impl<'a> Ledger<'a> {
         } else {
             // The one member that has to be made before the inventory that lists it.
             match set.cluster.read(&Kind::new("v1", "Namespace"), None, &set.namespace).await {
-                Ok(Some(home)) if set.owner().claim(&home) == Claim::Ours => {
+                Ok(Some(home))
+                    if set.owner().claim(&home) == Claim::Ours
+                        || set.owner().is_restored(&home) =>
+                {
                     listed = listed.with([home.key()])
                 }
                 Ok(_) | Err(Error::Forbidden { .. }) => {}
@@ -50,6 +53,16 @@ impl<'a> Ledger<'a> {
     /// Announces a run that may make these members.
     pub(super) async fn grow(&mut self, members: &[ObjectKey]) -> Result<()> {
         self.write(self.listed.clone().with(members)).await
+    }
+
+    /// Fails if the server would refuse [`grow`](Self::grow).
+    pub(super) async fn try_growing(&self, members: &[ObjectKey]) -> Result<()> {
+        self.send(&self.listed.clone().with(members), true).await.map(drop)
+    }
+
+    /// Takes note that the stored inventory has gone with its namespace.
+    pub(super) fn forget_stored(&mut self) {
+        self.stored = None;
     }
 
     /// Fails if another run has begun or ended since this one was announced, after making sure
@@ -86,13 +99,16 @@ impl<'a> Ledger<'a> {
     }
 
     async fn write(&mut self, inventory: Inventory) -> Result<()> {
+        (self.stored, self.listed) = (Some(self.send(&inventory, false).await?), inventory);
+        Ok(())
+    }
+
+    async fn send(&self, inventory: &Inventory, dry_run: bool) -> Result<Object> {
         let next = inventory.successor_of(self.stored.as_ref())?;
         let desired = Preparation::new(MANAGER).prepare(next, None)?;
         let expect = self.stored.as_ref().map_or(Expect::Nothing, Expect::Exactly);
-        let stored = self.set.cluster.write(&self.served, &desired, expect, false).await;
-        (self.stored, self.listed) =
-            (Some(stored.map_err(|error| self.explain(error))?), inventory);
-        Ok(())
+        let stored = self.set.cluster.write(&self.served, &desired, expect, dry_run).await;
+        stored.map_err(|error| self.explain(error))
     }
 
     fn version(&self) -> Option<&str> {

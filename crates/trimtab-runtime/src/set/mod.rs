@@ -1,5 +1,6 @@
 //! Named sets of objects, remembered in the cluster so that pruning is safe across runs.
 
+mod check;
 mod ledger;
 mod run;
 mod survey;
@@ -11,7 +12,7 @@ use trimtab_core::{Change, Claim, Inventory, Owner, Plan, names};
 
 use self::ledger::Ledger;
 use crate::{
-    Applied, Depth, Error, Kubernetes, Manifests, Result, Scope, Tree, Watch, follow::Target,
+    Applied, Error, Kubernetes, Manifests, Result, Scope, Served, Tree, Watch, follow::Target,
 };
 
 /// The field manager of every set's members and inventory. It is stored in clusters.
@@ -36,7 +37,8 @@ type Report = dyn Fn(Progress<'_>) + Send + Sync;
 /// # Guarantees
 ///
 /// - The inventory lists an object's kind and namespace before it is made, and until it is gone.
-/// - Only what this set applied is pruned, and only after everything else has succeeded.
+/// - Only what this set applied or was told to adopt is pruned, and only after everything else has
+///   succeeded.
 /// - A Namespace or a definition is not pruned while that would destroy a member that stays, or
 ///   the inventory of a set.
 /// - Where nothing changed, nothing is written.
@@ -116,7 +118,8 @@ impl Set {
         Self { allow_empty, ..self }
     }
 
-    /// Whether existing objects that belong to nobody are taken over.
+    /// Whether existing objects that belong to nobody are taken over. With it, pruning and
+    /// [`delete`](Self::delete) also remove those that have the set's marks, as after a restore.
     #[must_use]
     pub fn adopt(self, adopt: bool) -> Self {
         Self { adopt, ..self }
@@ -146,18 +149,30 @@ impl Set {
         Self { report: Arc::new(report), ..self }
     }
 
-    /// What [`apply`](Self::apply) would do. It sends dry-runs, and stores nothing. A replacement
-    /// is shown whether or not it is allowed.
+    /// [`apply`](Self::apply) without the writes: it sends dry-runs, and stores nothing. `done` is
+    /// what `apply` would do, and `result` is an error exactly when that would fail before its
+    /// first write. A plan that is refused as a whole is still there to be shown.
+    pub async fn dry_run(&self, manifests: impl Into<Manifests>) -> Applied {
+        match self.prepare(manifests.into()).await {
+            Ok((survey, result)) => Applied { done: survey.plan, result },
+            Err(error) => Applied { done: Plan::default(), result: Err(error) },
+        }
+    }
+
+    /// The plan of a [`dry_run`](Self::dry_run) in which [`replace`](Self::replace) is on, so that
+    /// a replacement is shown whether or not this set allows it.
     ///
     /// # Errors
     ///
-    /// If there are no objects, or one is malformed, rejected or someone else's.
+    /// If there are no objects, or one is malformed, rejected, someone else's, or needs a
+    /// replacement that cannot be allowed.
     pub async fn plan(&self, manifests: impl Into<Manifests>) -> Result<Plan> {
-        Ok(self.survey(manifests.into(), Depth::Preview).await?.plan)
+        let Applied { done, result } = self.clone().replace(true).dry_run(manifests).await;
+        result.map(|()| done)
     }
 
-    /// Makes the set hold these objects. Conflicts, and updates that the server would refuse, are
-    /// found before anything is written.
+    /// Makes the set hold these objects. Conflicts, and objects that the server would refuse, are
+    /// found before anything is written, as far as a dry-run can tell.
     pub async fn apply(&self, manifests: impl Into<Manifests>) -> Applied {
         let mut done = Plan::default();
         let result = self.converge(manifests.into(), &mut done).await;
@@ -189,9 +204,9 @@ impl Set {
         let members = Expression::Equal(names::SET_MEMBER.into(), self.inventory().id());
         let mut targets = Vec::new();
         for (group, kind) in ledger.listed.kinds() {
-            let target = |kind| Target {
+            let target = |served: Served| Target {
                 selector: members.clone().into(),
-                ..Target::all(kind, scope.clone())
+                ..Target::all(served.kind, scope.clone())
             };
             targets.extend(self.cluster.any_version(group, kind).await?.map(target));
         }

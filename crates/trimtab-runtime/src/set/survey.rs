@@ -3,15 +3,33 @@
 use std::collections::HashSet;
 
 use kube::core::{Expression, Selector};
-use trimtab_core::{Action, Change, Inventory, Object, ObjectKey, Plan, names};
+use trimtab_core::{Action, Change, Claim, Inventory, Object, ObjectKey, Plan, names};
 
 use super::{Ledger, Progress, Set};
-use crate::{Convergence, Depth, Error, Kind, Manifests, Policy, Result, Scope, Store};
+use crate::{
+    Convergence, Depth, Error, Kind, Manifests, Policy, Result, Scope, Store, converge::repair_of,
+};
 
 pub(super) struct Survey<'a> {
     pub(super) ledger: Ledger<'a>,
     pub(super) live: Vec<Store>,
     pub(super) plan: Plan,
+    /// The kinds that cannot be listed until the plan has repaired them.
+    pub(super) unlisted: Vec<Kind>,
+    /// The input, if it has to be surveyed again after that.
+    pub(super) again: Vec<Object>,
+}
+
+impl Survey<'_> {
+    pub(super) fn desired(&self) -> Vec<ObjectKey> {
+        let desired = self.plan.entries().iter().filter_map(Change::desired);
+        desired.map(|it| it.key().clone()).collect()
+    }
+
+    /// Whether the run writes anything, if only to the inventory.
+    pub(super) fn writes(&self) -> bool {
+        self.plan.has_changes() || !self.ledger.covers(&self.desired())
+    }
 }
 
 impl Set {
@@ -26,49 +44,98 @@ impl Set {
         };
         let report = self.report.clone();
         Convergence::new(self.cluster.clone(), self.owner(), live.to_vec(), policy)
+            .announced()
             .on_progress(move |change| report(Progress::Done(change)))
     }
 
-    pub(super) async fn survey(
-        &self,
-        mut manifests: Manifests,
-        depth: Depth,
-    ) -> Result<Survey<'_>> {
-        let objects = self.admit(&mut manifests).await?;
+    pub(super) async fn survey(&self, objects: Vec<Object>) -> Result<Survey<'_>> {
         // Read before the members, so that a run which changes them after this is noticed.
         let ledger = Ledger::open(self).await?;
-        let live = self.list(&ledger.listed, &objects, self.prune).await?;
-        let convergence = self.convergence(&live, depth);
+        let (lists, checked) =
+            tokio::join!(self.list(&ledger.listed, &objects), self.check_namespaces(&objects));
+        checked?;
+        let (live, failures) = lists;
+        let again = if failures.is_empty() { Vec::new() } else { objects.clone() };
+        let is_unlisted = |it: &Object| failures.iter().any(|(kind, _)| kind.includes(it.key()));
+        let (unread, objects): (Vec<_>, Vec<_>) = objects.into_iter().partition(is_unlisted);
+        let convergence = self.convergence(&live, Depth::Preview);
         let mut plan = convergence.plan(objects).await?;
 
-        let desired: HashSet<_> = plan.entries().iter().map(|it| it.key().clone()).collect();
-        let others = convergence.owned(|key| desired.contains(key)).await?;
-        plan.extend(others.into_iter().map(Change::delete));
-        for change in plan.entries_mut().iter_mut().filter(|it| it.action() == Action::Delete) {
-            if !self.prune {
-                change.spare("pruning is off".into());
-            } else if self.is_home(change) {
-                change.spare("it holds this set's inventory".into());
+        let (mut unlisted, mut errors) = (Vec::new(), Vec::new());
+        for (kind, error) in failures {
+            let objects: Vec<_> = unread.iter().filter(|it| kind.describes(it)).collect();
+            let repair = repair_of(&kind, &error, &plan).cloned();
+            match repair.filter(|_| !matches!(error, Error::Forbidden { .. })) {
+                Some(repair) => {
+                    self.cluster.warn(&format!("{error}; that is tried again after {repair}"));
+                    for object in objects {
+                        let mut change = convergence.plan_unread(object.clone()).await?;
+                        change.remark(format!("or an update: it cannot be read before {repair}"));
+                        plan.extend([change]);
+                    }
+                    unlisted.push(kind);
+                }
+                None if self.prune || !objects.is_empty() => errors.push(error),
+                None => self.cluster.warn(&format!("{self} may have more members: {error}")),
             }
         }
-        self.spare_what_stays(&mut plan).await?;
-        if !self.allow_empty {
-            manifests.check_pruning(&plan)?;
+        Error::join(errors)?;
+
+        self.plan_deletes(&convergence, &mut plan, self.prune).await?;
+        for change in plan.entries_mut().iter_mut().filter(|it| self.is_home(it)) {
+            change.spare("it holds this set's inventory".into());
         }
-        Ok(Survey { ledger, live, plan })
+        self.spare_what_stays(&live, &mut plan).await?;
+        Ok(Survey { ledger, live, plan, unlisted, again })
     }
 
     pub(super) async fn survey_for_deletion(&self) -> Result<Survey<'_>> {
         let ledger = Ledger::open(self).await?;
-        let live = self.list(&ledger.listed, &[], true).await?;
-        let members = self.convergence(&live, Depth::Quick).owned(|_| false).await?;
-        let mut plan = members.into_iter().map(Change::delete).collect();
-        self.spare_what_stays(&mut plan).await?;
-        Ok(Survey { ledger, live, plan })
+        let (live, failures) = self.list(&ledger.listed, &[]).await;
+        Error::join(failures.into_iter().map(|(_, error)| error).collect())?;
+        let mut plan = Plan::default();
+        self.plan_deletes(&self.convergence(&live, Depth::Quick), &mut plan, true).await?;
+        self.spare_what_stays(&live, &mut plan).await?;
+        Ok(Survey { ledger, live, plan, unlisted: Vec::new(), again: Vec::new() })
+    }
+
+    /// Adds the members that the plan does not name, and the objects that may have been members.
+    async fn plan_deletes(
+        &self,
+        convergence: &Convergence,
+        plan: &mut Plan,
+        prune: bool,
+    ) -> Result<()> {
+        let desired: HashSet<_> = plan.entries().iter().map(|it| it.key().clone()).collect();
+        for live in self.members(convergence, |key| desired.contains(key)).await? {
+            let is_restored = convergence.owner().is_restored(&live);
+            let mut change = Change::delete(live);
+            if !prune {
+                change.spare("pruning is off".into());
+            } else if is_restored && !self.adopt {
+                change.spare(
+                    "it is a restored member or a copy of one, and goes only if adopted".into(),
+                );
+            }
+            plan.extend([change]);
+        }
+        Ok(())
+    }
+
+    /// The members and the restored objects, except those that `skip` names.
+    pub(super) async fn members(
+        &self,
+        convergence: &Convergence,
+        skip: impl Fn(&ObjectKey) -> bool,
+    ) -> Result<Vec<Object>> {
+        let owner = convergence.owner();
+        convergence
+            .labelled(skip, |live| owner.claim(live) == Claim::Ours || owner.is_restored(live))
+            .await
     }
 
     /// The objects with their final identities, if they can make up this set.
-    async fn admit(&self, manifests: &mut Manifests) -> Result<Vec<Object>> {
+    pub(super) async fn admit(&self, manifests: &mut Manifests) -> Result<Vec<Object>> {
         let mut objects =
             self.convergence(&[], Depth::Quick).locate(manifests.take_objects()).await?;
         manifests.check(&objects)?;
@@ -91,59 +158,47 @@ impl Set {
         Ok(objects)
     }
 
-    /// Lists by the set's label. Unless it is `thorough`, it skips a kind that is no longer desired
-    /// and cannot be listed, so that the apply which would mend that kind's API can go ahead.
+    /// Lists by the set's label, and sets the kinds that cannot be listed apart.
     async fn list(
         &self,
         listed: &Inventory,
         desired: &[Object],
-        thorough: bool,
-    ) -> Result<Vec<Store>> {
+    ) -> (Vec<Store>, Vec<(Kind, Error)>) {
         let (cluster, owner) = (&self.cluster, self.owner());
         let whole = listed.clone().with(desired.iter().map(Object::key));
         let scope = Scope::namespaces(whole.namespaces());
         let mut kinds = Vec::from_iter(desired.iter().map(Kind::from).collect::<HashSet<_>>());
         // Definitions are by far the largest, so the others are listed meanwhile.
         kinds.sort_by_key(|kind| kind.resource().kind != "CustomResourceDefinition");
-        let mut live = Convergence::list(cluster, &owner, &kinds, &scope).await?;
 
-        let mut covered = HashSet::new();
-        for kind in &kinds {
-            if cluster.discover(kind).await?.is_some() {
-                covered.insert((kind.resource().group.as_str(), kind.resource().kind.as_str()));
+        let mut failures = Vec::new();
+        for (group, kind) in listed.kinds() {
+            let key = ObjectKey::new(group, kind, None, "");
+            if !kinds.iter().any(|desired| desired.includes(&key)) {
+                match cluster.any_version(group, kind).await {
+                    Ok(served) => kinds.extend(served.map(|served| served.kind)),
+                    // Only the group and the kind of this are used.
+                    Err(error) => failures.push((Kind::new(&format!("{group}/v1"), kind), error)),
+                }
             }
         }
-        for (group, kind) in listed.kinds().filter(|kind| !covered.contains(kind)) {
-            let stores = async {
-                let kind = cluster.any_version(group, kind).await?;
-                Convergence::list(cluster, &owner, kind.as_slice(), &scope).await
-            };
-            match stores.await {
-                Ok(stores) => live.extend(stores),
-                Err(error) if thorough => return Err(error),
-                Err(error) => cluster.warn(&format!("{self} may have more members: {error}")),
-            }
-        }
-        Ok(live)
+        let (live, more) = Convergence::list_each(cluster, &owner, &kinds, &scope).await;
+        failures.extend(more);
+        (live, failures)
     }
 
-    /// Takes back each delete that would destroy something that is to stay.
-    async fn spare_what_stays(&self, plan: &mut Plan) -> Result<()> {
-        let staying = plan.entries().iter().filter(|it| it.action() != Action::Delete);
-        let staying: Vec<_> = staying.map(|it| it.key().clone()).collect();
+    /// Takes back each delete of something that is to stay, or that would destroy such a thing.
+    pub(super) async fn spare_what_stays(&self, live: &[Store], plan: &mut Plan) -> Result<()> {
+        self.owner().spare(plan, &[]);
         for change in plan.entries_mut().iter_mut().filter(|it| it.action() == Action::Delete) {
             let Some(live) = change.live() else { continue };
-            let reason = if live.label(names::SET_ID).is_some() {
-                Some("it is the inventory of a set".into())
-            } else if let Some(member) = staying.iter().find(|member| live.holds(member)) {
-                Some(format!("deleting it would destroy {member}"))
-            } else {
-                let inventory = self.inventory_in(live).await?;
-                inventory.map(|key| format!("it holds {key}, the inventory of another set"))
-            };
-            reason.into_iter().for_each(|reason| change.spare(reason));
+            if live.label(names::SET_ID).is_some() {
+                change.spare("it is the inventory of a set".into());
+            } else if let Some(key) = self.inventory_in(live).await? {
+                change.spare(format!("it holds {key}, the inventory of another set"));
+            }
         }
-        Ok(())
+        self.convergence(live, Depth::Quick).spare(plan).await
     }
 
     /// The inventory of another set, trimtab's or kubectl's, if `live` is a Namespace with one.

@@ -1,6 +1,7 @@
 //! The runtime against a real API server.
 
 mod adoption;
+mod agreement;
 mod cache;
 mod classify;
 mod converge;

@@ -143,3 +143,30 @@ async fn a_kind_is_found_by_any_of_kubectls_names() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_version_that_is_no_longer_served_is_no_proof_of_absence() -> Result<()> {
+    let yard = Yard::new().await?;
+    let (definition, kiln) = (yard.kiln_definition(schemaless()), yard.kiln("small", json!({})));
+    yard.apply(&[definition.clone(), kiln.clone()]).await?;
+    let first = &definition.value()["spec"]["versions"][0];
+    let (mut old, mut new) = (first.clone(), first.clone());
+    (old["served"], new["name"], new["storage"]) = (false.into(), "v2".into(), false.into());
+    yard.they_patch(&definition, json!({"spec": {"versions": [old, new]}})).await?;
+    let api = yard.api(&kiln).await?;
+    trimtab_testkit::eventually("v1 to go", || async {
+        api.get("small").await.err().ok_or("it is served")
+    })
+    .await;
+
+    // One client knows the old version from before, and the other does not.
+    let (kind, fresh) =
+        ((&kiln).into(), trimtab_runtime::Kubernetes::new(yard.ours.client().clone()));
+    for cluster in [&yard.theirs, &fresh] {
+        assert!(cluster.read(&kind, None, "small").await.is_err());
+        assert!(cluster.list(&kind, None, &Default::default()).await.is_err());
+    }
+    yard.ours.delete(&kind, None, "small", &DeleteOptions::default()).await?;
+    assert_eq!(fresh.read(&kind, None, "small").await?, None);
+    Ok(())
+}

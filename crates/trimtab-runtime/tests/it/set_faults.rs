@@ -124,3 +124,80 @@ async fn a_kind_whose_discovery_fails_is_not_taken_for_empty() -> Result<()> {
     assert_eq!(yard.tap.count(Verb::Delete), 0);
     Ok(())
 }
+
+#[tokio::test]
+async fn of_two_sets_that_adopt_one_object_at_once_one_fails() -> Result<()> {
+    let (yard, knobs) = (Yard::new().await?, config_map("knobs", json!({})));
+    yard.they_apply(&knobs).await?;
+    let slow = set(&yard, "slow").adopt(true);
+    let fast = Set::new(yard.theirs.clone(), None, "fast")?.adopt(true);
+    let held = yard.tap.inject(real_writes().name("knobs").nth(1), Fault::Hang);
+    let objects = [&knobs];
+    let overtake = async {
+        held.hit().await;
+        let done = apply(&fast, &objects).await;
+        held.remove();
+        done
+    };
+    let (overtaken, done) = tokio::join!(apply(&slow, &objects), overtake);
+    assert!(done?.has_changes());
+    assert!(failure(overtaken).to_string().contains("belongs to the set"));
+    assert!(
+        yard.live(&knobs)
+            .await?
+            .annotation("trimtab.dev/set")
+            .is_some_and(|it| it.ends_with("/fast"))
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_replacement_that_the_plan_did_not_name_is_not_made() -> Result<()> {
+    let yard = Yard::new().await?;
+    let (shop, knobs) = (set(&yard, "shop").replace(true), config_map("knobs", json!({"a": "1"})));
+    apply(&shop, &[&knobs]).await?;
+    let held = yard.tap.inject(real_writes().name("knobs").nth(1), Fault::Hang);
+    let freeze = async {
+        held.hit().await;
+        let frozen = yard.they_patch(&knobs, json!({"immutable": true})).await;
+        held.remove();
+        frozen
+    };
+    let edited = [&with(&knobs, "/data/a", "'2'")];
+    let (refused, frozen) = tokio::join!(apply(&shop, &edited), freeze);
+    assert!(matches!(failure(refused), Error::Stale(_)));
+    assert_eq!(yard.live(&knobs).await?, frozen?);
+    assert_eq!(apply(&shop, &edited).await?.tally(), "1 replace, 0 unchanged");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_takeover_whose_apply_fails_is_reported() -> Result<()> {
+    let (yard, knobs) = (Yard::new().await?, config_map("knobs", json!({})));
+    yard.kubectl_apply(&[], std::slice::from_ref(&knobs))?;
+    yard.tap.inject(real_writes().name("knobs").nth(2), Fault::Status(500));
+    let applied =
+        set(&yard, "shop").adopt(true).apply(trimtab_runtime::Manifests::from_iter([knobs])).await;
+    assert!(applied.result.is_err());
+    assert!(
+        applied.done.summary().ends_with("/knobs (only its field managers)"),
+        "{:?}",
+        applied.done
+    );
+    Ok(())
+}
+
+/// As when the caller has deleted its own RoleBinding.
+#[tokio::test]
+async fn a_replacement_whose_create_is_refused_reports_its_delete() -> Result<()> {
+    let yard = Yard::new().await?;
+    let fixed = |value: &str| with(&config_map("fixed", json!({"a": value})), "/immutable", "true");
+    let shop = set(&yard, "shop").replace(true);
+    apply(&shop, &[&fixed("1")]).await?;
+    let creates = real_writes().name("fixed").when(|request| request.verb == Verb::Apply);
+    yard.tap.inject(creates, Fault::Status(403));
+    let applied = shop.apply(trimtab_runtime::Manifests::from_iter([fixed("2")])).await;
+    assert!(applied.result.is_err() && yard.find(&fixed("")).await?.is_none());
+    assert_eq!(applied.done.tally(), "1 delete, 0 unchanged");
+    Ok(())
+}

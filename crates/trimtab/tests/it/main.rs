@@ -22,6 +22,7 @@ mod ownership;
 mod preview;
 mod program;
 mod readiness;
+mod replacing;
 mod secrets;
 mod status;
 mod sweep;

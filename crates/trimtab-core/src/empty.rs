@@ -115,7 +115,8 @@ impl<'a> Search<'a> {
     /// What to send in place of the field at `self.path`, if that is not `desired`.
     fn edit(&self, desired: &Value, live: &'a Value) -> Option<Option<&'a Value>> {
         let is_placeholder = self.is_placeholder(desired);
-        if !is_placeholder && !(is_hollow(desired) && !is_hollow(live)) {
+        let was_filled = is_hollow(desired) && !is_hollow(live);
+        if !is_placeholder && !was_filled {
             return None;
         }
         let holders = self.entries.iter().filter(|entry| covers(entry, &self.path));

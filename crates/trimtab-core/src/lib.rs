@@ -18,6 +18,7 @@
 //! ```
 
 mod base64;
+mod change;
 mod classify;
 mod desired;
 mod diff;
@@ -50,6 +51,7 @@ mod successor;
 mod tidy;
 pub mod yaml;
 
+pub use change::{Action, Change};
 pub use classify::{Answer, Classification, Mode, classify};
 pub use desired::{Desired, Preparation};
 pub use error::Error;
@@ -59,7 +61,7 @@ pub use loss::Loss;
 pub use memory::Memory;
 pub use object::Object;
 pub use owner::{Claim, Lifetime, Owner};
-pub use plan::{Action, Change, Plan};
+pub use plan::Plan;
 pub use readiness::{Facts, Readiness, readiness};
 // For trimtab's other crates, which pin this one's exact version.
 #[doc(hidden)]

@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde_json::Value;
 
 use crate::{
-    Action, Change, Facts, Object, ObjectKey, Readiness, fields, object::items, plan::some_of,
+    Action, Change, Facts, Object, ObjectKey, Readiness, change::some_of, fields, object::items,
     readiness, selector::selects,
 };
 

@@ -22,7 +22,7 @@ impl Set {
         }
         let (keys, writes) = (survey.desired(), survey.writes());
         let Survey { mut ledger, live, mut plan, .. } = survey;
-        // Nobody has reviewed this plan, so an object that turns up meanwhile is judged afresh.
+        // An object that turns up meanwhile is judged afresh, though never replaced.
         let convergence = self.convergence(&live, Depth::Quick);
         let desired = plan.entries().iter().filter_map(Change::desired);
         let desired: Vec<_> = desired.map(|it| (it.object().into(), it.key().clone())).collect();

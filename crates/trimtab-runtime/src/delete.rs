@@ -94,10 +94,10 @@ impl Kubernetes {
                         Update::Listed(_) => {}
                         Update::Complete if listed => {}
                         Update::Failed(error @ Error::Forbidden { .. }) => return Err(error),
+                        // It may still be there at another version.
+                        Update::Unserved | Update::Failed(Error::NotServed(_)) => break,
                         Update::Failed(_) => {}
                         Update::Complete | Update::Changed(_) | Update::Gone(_) => return Ok(()),
-                        // It may still be there at another version.
-                        Update::Unserved => break,
                     }
                 }
             }

@@ -17,6 +17,8 @@ use crate::{Error, Kind, Kubernetes, Result, refusal::Purpose};
 /// An aggregated API can hang for a minute. This is longer than a request's retries take, so that
 /// the server's reason is shown where it gives one.
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long a question waits for the answer to the same one, before it is asked again.
+const SHARING_TIMEOUT: Duration = Duration::from_secs(2);
 const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A kind as the cluster serves it.
@@ -73,7 +75,8 @@ impl Kubernetes {
             )));
         }
         let turn = self.discovery.asking.lock().entry(api_version.clone()).or_default().clone();
-        let _turn = turn.lock().await;
+        // Whoever has the turn may be a watch that nobody is reading just now.
+        let _turn = tokio::time::timeout(SHARING_TIMEOUT, turn.lock()).await;
         if let Some(served) = known() {
             return Ok(Some(served));
         }

@@ -68,18 +68,28 @@ impl Kubernetes {
     pub(crate) fn follow(&self, target: Target) -> impl Stream<Item = Update> + Send + use<> {
         let cluster = self.clone();
         let updates = async_stream::stream! {
-            let mut pause = Pause::default();
+            let (mut pause, mut was_served) = (Pause::default(), false);
             loop {
                 let mut learned = cluster.discovery.learned.subscribe();
                 let served = match cluster.discover(&target.kind).await {
                     Ok(Some(served)) => served,
                     other => {
-                        yield other.map_or_else(Update::Failed, |_| Update::Unserved);
+                        yield match other {
+                            Err(error) => Update::Failed(error),
+                            // Its objects are not gone while another version is served.
+                            Ok(_) if was_served => match cluster.serving(&target.kind).await {
+                                Ok(None) => Update::Unserved,
+                                Ok(Some(_)) => Update::Failed(Error::NotServed(target.kind.clone())),
+                                Err(error) => Update::Failed(error),
+                            },
+                            Ok(_) => Update::Unserved,
+                        };
                         tokio::select! { () = pause.wait(None) => {}, _ = learned.changed() => {} }
                         continue;
                     }
                 };
 
+                was_served = true;
                 yield Update::Listing;
                 let mut watches = cluster.watchers(&served, &target);
                 let mut failure = None;

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use futures::TryStreamExt;
 use serde_json::json;
 use trimtab_core::Object;
 use trimtab_runtime::{
-    ApplyOptions, DeleteOptions, Error, ImportOptions, Kind, Kubernetes, Runtime,
+    ApplyOptions, DeleteOptions, Error, ImportOptions, Kind, Kubernetes, Runtime, Sighting,
 };
-use trimtab_testkit::eventually;
+use trimtab_testkit::{Match, eventually};
 
 use crate::{fixtures::*, sets};
 
@@ -149,19 +150,27 @@ async fn a_version_that_is_no_longer_served_is_no_proof_of_absence() -> Result<(
     let yard = Yard::new().await?;
     let (definition, kiln) = (yard.kiln_definition(schemaless()), yard.kiln("small", json!({})));
     yard.apply(&[definition.clone(), kiln.clone()]).await?;
+    let api = yard.api(&kiln).await?;
+    let mut watch = yard.ours.watch(&(&kiln).into(), None, "small").await?;
+    while !matches!(watch.try_next().await?, Some(Sighting::CaughtUp { .. })) {}
     let first = &definition.value()["spec"]["versions"][0];
     let (mut old, mut new) = (first.clone(), first.clone());
     (old["served"], new["name"], new["storage"]) = (false.into(), "v2".into(), false.into());
     yard.they_patch(&definition, json!({"spec": {"versions": [old, new]}})).await?;
-    let api = yard.api(&kiln).await?;
-    trimtab_testkit::eventually("v1 to go", || async {
-        api.get("small").await.err().ok_or("it is served")
-    })
-    .await;
+    eventually("v1 to go", || async { api.get("small").await.err().ok_or("it is served") }).await;
+
+    // The server lets a watch that is open go on for a while.
+    yard.tap.drop_watches(Match::any());
+    loop {
+        match tokio::time::timeout(Duration::from_secs(30), watch.try_next()).await?? {
+            Some(Sighting::Interrupted(Error::NotServed(_))) => break,
+            Some(Sighting::Gone(key)) => panic!("{key} is still there"),
+            other => assert!(other.is_some(), "the watch has ended"),
+        }
+    }
 
     // One client knows the old version from before, and the other does not.
-    let (kind, fresh) =
-        ((&kiln).into(), trimtab_runtime::Kubernetes::new(yard.ours.client().clone()));
+    let (kind, fresh) = ((&kiln).into(), Kubernetes::new(yard.ours.client().clone()));
     for cluster in [&yard.theirs, &fresh] {
         assert!(cluster.read(&kind, None, "small").await.is_err());
         assert!(cluster.list(&kind, None, &Default::default()).await.is_err());

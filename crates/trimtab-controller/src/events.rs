@@ -7,6 +7,7 @@ use k8s_openapi::{
 };
 use kube::{Api, api::PostParams};
 use trimtab_core::{Object, names};
+use trimtab_runtime::internal::explain;
 
 use crate::{Env, report::clip};
 
@@ -62,7 +63,7 @@ pub(crate) async fn publish(env: &Env, parent: &Object, type_: &str, reason: &st
     match tokio::time::timeout(TIMEOUT, create).await {
         Ok(Ok(_)) => {}
         Ok(Err(kube::Error::Api(status))) if status.message.contains("being terminated") => {}
-        Ok(Err(error)) => tracing::warn!("{}", env.cluster().explain("emit an event", error)),
+        Ok(Err(error)) => tracing::warn!("{}", explain(env.cluster(), "emit an event", error)),
         Err(_) => tracing::warn!("cannot emit an event: the server did not answer in time"),
     }
 }

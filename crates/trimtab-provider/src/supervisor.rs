@@ -135,7 +135,7 @@ impl<S: Starter> Running<S> {
                 if !is_current && live.finalizers().next().is_some() {
                     let key = live.key();
                     let read = cluster.read(kind, key.namespace.as_deref(), &key.name);
-                    cache.record(key, None, read).await?;
+                    trimtab_runtime::internal::record(&cache, key, None, read).await?;
                 }
             }
         }

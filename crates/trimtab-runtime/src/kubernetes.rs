@@ -90,11 +90,8 @@ impl Kubernetes {
         Self { retries: false, ..self }
     }
 
-    /// The same cluster through another client, such as one with a layer added.
-    #[must_use]
-    #[doc(hidden)]
-    pub fn with_client(self, client: Client) -> Self {
-        Self { client, ..self }
+    pub(crate) fn with_client(&self, client: Client) -> Self {
+        Self { client, ..self.clone() }
     }
 
     /// Hands the server's warnings to `show` instead of the log.
@@ -179,13 +176,6 @@ impl Kubernetes {
             ));
         }
         Ok(Response::from_parts(head, body))
-    }
-
-    /// Explains an error of a direct call to the client. `request` says what it was for, as in
-    /// "renew the Lease".
-    #[doc(hidden)]
-    pub fn explain(&self, request: &str, error: kube::Error) -> Error {
-        self.failure(Purpose::Other(request), error)
     }
 
     pub(crate) fn failure(&self, purpose: Purpose<'_>, error: kube::Error) -> Error {

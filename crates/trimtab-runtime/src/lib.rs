@@ -10,6 +10,8 @@ mod discovery;
 mod error;
 mod finalizers;
 mod follow;
+#[doc(hidden)]
+pub mod internal;
 mod kind;
 mod kubernetes;
 mod manifests;
@@ -38,6 +40,3 @@ pub use runtime::{ImportOptions, Runtime};
 pub use selector::parse_selector;
 pub use set::{Progress, Set};
 pub use watch::{Relation, Row, Sighting, Tree, Watch};
-// For trimtab's other crates, which pin this one's exact version.
-#[doc(hidden)]
-pub use {cache::Writer, converge::SharedMemory, selector::selects};

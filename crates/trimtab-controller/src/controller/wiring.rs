@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use trimtab_runtime::{Cached, Event, Listening};
+use trimtab_runtime::{
+    Cached, Event, Listening,
+    internal::{is_outdated, known_to},
+};
 
 use super::{Reconcile, worker::Worker};
 use crate::{Trigger, pass::is_orphaning, queue::Priority, trigger::Receiver};
@@ -43,7 +46,7 @@ pub(super) fn connect<R: Reconcile>(worker: &Arc<Worker<R>>, trigger: &Trigger) 
 
 /// What was edited or deleted while nobody ran is a real change; the rest is only checked.
 fn on_listed<R: Reconcile>(worker: &Worker<R>, parent: &Cached) {
-    let is_due = parent.is_terminating() || parent.is_outdated();
+    let is_due = parent.is_terminating() || is_outdated(parent);
     worker.queue.push(parent.key(), if is_due { Priority::Change } else { Priority::Routine });
 }
 
@@ -58,7 +61,7 @@ fn on_parent<R: Reconcile>(worker: &Worker<R>, event: &Event) {
         on_listed(worker, parent);
     } else if event.before.as_ref().map(identity) != event.after.as_ref().map(identity) {
         worker.queue.push_edit(key);
-    } else if event.known_to != Some(worker.writer(&key)) {
+    } else if known_to(event) != Some(worker.writer(&key)) {
         worker.queue.push(key, Priority::Change);
     }
 }
@@ -69,7 +72,7 @@ fn on_child<R: Reconcile>(worker: &Worker<R>, event: &Event) {
     for parent in states.filter_map(Cached::named_parent) {
         let is_ours =
             worker.parents.kind().includes(parent) && worker.parents.get(parent).is_some();
-        if is_ours && event.known_to != Some(worker.writer(parent)) {
+        if is_ours && known_to(event) != Some(worker.writer(parent)) {
             worker.queue.push(parent.clone(), Priority::Change);
         }
     }

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 use tracing::Instrument;
 use trimtab_core::{Object, ObjectKey, names};
-use trimtab_runtime::{Cached, Kind, Store, Subscription, Writer};
+use trimtab_runtime::{Cached, Kind, Store, Subscription, internal::Writer};
 
 use super::{Controller, Reconcile, isolate, pace::Pace};
 use crate::{

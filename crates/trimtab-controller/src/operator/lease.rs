@@ -20,7 +20,7 @@ use kube::{
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
-use trimtab_runtime::{Kubernetes, Scope};
+use trimtab_runtime::{Kubernetes, Scope, internal::explain};
 
 use super::{Operator, gate::Gate};
 use crate::{Env, Error};
@@ -102,7 +102,7 @@ impl Election {
                     cause = "another process holds it".to_owned();
                     break;
                 }
-                Ok(Err(error)) => cause = self.cluster.explain("renew it", error).to_string(),
+                Ok(Err(error)) => cause = explain(&self.cluster, "renew it", error).to_string(),
                 Err(_) => {}
             }
         }
@@ -132,8 +132,7 @@ impl Election {
                 }
                 Ok(Err(error)) => (
                     sent + pause,
-                    self.cluster
-                        .explain(&format!("take the Lease {}", self.name), error)
+                    explain(&self.cluster, &format!("take the Lease {}", self.name), error)
                         .to_string(),
                 ),
                 Err(_) => (sent + pause, said.clone()),
@@ -218,7 +217,7 @@ impl Election {
             Ok(())
         };
         if let Ok(Err(error)) = timeout(Duration::from_secs(3), release).await {
-            tracing::warn!("{}", self.cluster.explain("release the Lease", error));
+            tracing::warn!("{}", explain(&self.cluster, "release the Lease", error));
         }
     }
 }

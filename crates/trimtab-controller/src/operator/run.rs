@@ -113,8 +113,10 @@ impl Operator {
             None => Kubernetes::infer().await?,
         };
         let metrics = Arc::new(Metrics::new());
-        let cluster =
-            direct.clone().with_client(gate.guard(direct.client().clone(), metrics.clone()));
+        let cluster = trimtab_runtime::internal::with_client(
+            &direct,
+            gate.guard(direct.client().clone(), metrics.clone()),
+        );
         cluster.discover(&Kind::of::<Lease>()).await?;
         let cluster = adapt(cluster);
 

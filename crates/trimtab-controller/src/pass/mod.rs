@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use trimtab_core::{Action, Change, Object};
-use trimtab_runtime::{Cache, Kind, Kubernetes, Scope, Store, Subscription, Writer};
+use trimtab_runtime::{Cache, Kind, Kubernetes, Scope, Store, Subscription, internal::Writer};
 
 pub use self::inputs::Typed;
 pub(crate) use self::parent::is_orphaning;

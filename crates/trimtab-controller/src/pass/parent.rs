@@ -64,7 +64,13 @@ impl Pass {
             return Err(Error::wait("its tenant is being deleted; label it with another")
                 .with_reason("TenantTerminating"));
         }
-        let written = watched.parents.record(parent.key(), Some(watched.writer), write).await?;
+        let written = trimtab_runtime::internal::record(
+            &watched.parents,
+            parent.key(),
+            Some(watched.writer),
+            write,
+        )
+        .await?;
         self.0.notes.lock().written = Some(written);
         Ok(())
     }

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use trimtab_controller::{Error, Pass, Result};
 use trimtab_core::{Object, ObjectKey, Owner};
-use trimtab_runtime::{Convergence, SharedMemory, Store};
+use trimtab_runtime::{Convergence, Store, internal::SharedMemory};
 
 pub(crate) use self::step::verdict;
 use crate::{Context, Parent, graph::Graph};

@@ -37,6 +37,10 @@ impl Cached {
         })
     }
 
+    pub(crate) fn metadata(&self) -> Object {
+        self.packed.unpack_head(&self.kind)
+    }
+
     /// Its identity.
     pub fn key(&self) -> ObjectKey {
         self.kind.key(self.name().namespace(), self.name().name())
@@ -53,8 +57,7 @@ impl Cached {
     }
 
     /// Whether `status.observedGeneration` differs from its generation.
-    #[doc(hidden)]
-    pub fn is_outdated(&self) -> bool {
+    pub(crate) fn is_outdated(&self) -> bool {
         self.packed.outdated
     }
 

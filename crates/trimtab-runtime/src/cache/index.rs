@@ -41,8 +41,7 @@ pub struct Event {
     /// The object now; `None` if it has gone, or no longer matches the store's selector.
     pub after: Option<Cached>,
     /// Who knows of this already, or is about to learn of it from the answer to their request.
-    #[doc(hidden)]
-    pub known_to: Option<Writer>,
+    pub(crate) known_to: Option<Writer>,
     /// Whether it comes from the store's first list, and so is no news about the cluster.
     pub initial: bool,
 }

@@ -51,8 +51,13 @@ impl Packed {
     /// An object that is nested deeper than JSON is read keeps only its head. That has no proof of
     /// ownership and fits no parent's type, so it fails alone and is not touched.
     pub(super) fn unpack(&self, kind: &Kind) -> Object {
-        let head = || with_kind(kind, Head::read(&self.json.get()).ok()?.into_value()).ok();
-        self.unpack_whole(kind).or_else(head).expect("it had an identity when it was packed")
+        self.unpack_whole(kind).unwrap_or_else(|| self.unpack_head(kind))
+    }
+
+    pub(super) fn unpack_head(&self, kind: &Kind) -> Object {
+        let head = Head::read(&self.json.get()).map(Head::into_value).ok();
+        let head = head.and_then(|head| with_kind(kind, head).ok());
+        head.expect("it had an identity when it was packed")
     }
 
     pub(super) fn unpack_whole(&self, kind: &Kind) -> Option<Object> {

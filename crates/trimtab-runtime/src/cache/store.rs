@@ -186,12 +186,7 @@ impl Store {
 
     /// Makes a request that answers with the object at `key`, or with its absence, and takes
     /// the answer in. Events that only echo it are marked as known to `writer`.
-    ///
-    /// # Errors
-    ///
-    /// Those of `request`.
-    #[doc(hidden)]
-    pub async fn record<T>(
+    pub(crate) async fn record<T>(
         &self,
         key: &ObjectKey,
         writer: Option<Writer>,

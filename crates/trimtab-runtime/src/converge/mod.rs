@@ -20,7 +20,7 @@ pub use self::{
     apply::Applied,
     policy::{Depth, Policy},
 };
-use crate::{Error, Kind, Kubernetes, Result, Served, Store, Writer};
+use crate::{Error, Kind, Kubernetes, Result, Served, Store, cache::Writer};
 
 /// How many requests one convergence has in flight at most.
 const CONCURRENCY: usize = 16;

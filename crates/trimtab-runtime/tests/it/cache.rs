@@ -5,7 +5,10 @@ use kube::core::Selector;
 use serde_json::json;
 use tokio::sync::mpsc;
 use trimtab_core::Object;
-use trimtab_runtime::{Cache, Convergence, Error, Kind, Kubernetes, Listening, Store, Writer};
+use trimtab_runtime::{
+    Cache, Convergence, Error, Kind, Kubernetes, Listening, Store,
+    internal::{Writer, known_to},
+};
 use trimtab_testkit::{Fault, Match, Verb, eventually};
 
 use crate::fixtures::*;
@@ -24,7 +27,7 @@ impl News {
                     format!("-{}", it.as_ref().map(|it| it.key().name).unwrap_or_default())
                 }
             };
-            let _ = sender.send(if event.known_to.is_some() { format!("[{line}]") } else { line });
+            let _ = sender.send(if known_to(event).is_some() { format!("[{line}]") } else { line });
         });
         Self(receiver, listening)
     }

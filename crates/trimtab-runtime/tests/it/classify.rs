@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use trimtab_runtime::{Policy, SharedMemory};
+use trimtab_runtime::{Policy, internal::SharedMemory};
 use trimtab_testkit::eventually;
 
 use crate::fixtures::*;

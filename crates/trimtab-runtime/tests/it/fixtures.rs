@@ -8,7 +8,8 @@ use kube::{
 use serde_json::{Value, json};
 use trimtab_core::{Object, Owner, Plan, yaml};
 use trimtab_runtime::{
-    Convergence, DeleteOptions, Depth, Kind, Kubernetes, Policy, Runtime, Scope, SharedMemory,
+    Convergence, DeleteOptions, Depth, Kind, Kubernetes, Policy, Runtime, Scope,
+    internal::SharedMemory,
 };
 use trimtab_testkit::{Cluster, Tap};
 

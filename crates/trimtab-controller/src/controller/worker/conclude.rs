@@ -109,10 +109,13 @@ impl<R: Reconcile> Worker<R> {
             return Ok(false);
         }
         let write = self.env.cluster.apply_status(parent, &self.manager, status.clone());
-        let stored = match self
-            .parents
-            .record(parent.key(), Some(self.writer(parent.key())), write)
-            .await
+        let stored = match trimtab_runtime::internal::record(
+            &self.parents,
+            parent.key(),
+            Some(self.writer(parent.key())),
+            write,
+        )
+        .await
         {
             Err(error @ RuntimeError::Invalid { .. }) => {
                 let remedy = "its status must be or flatten `trimtab::Status`, and its CRD must be this build's";

@@ -1,0 +1,50 @@
+//! What trimtab's other crates need of this one, beyond its public API.
+//!
+//! It is hidden because it may change in any release: those crates pin this one's exact version.
+
+use trimtab_core::{Object, ObjectKey};
+
+use crate::{Cached, Error, Event, Kubernetes, Result, Store, refusal::Purpose};
+pub use crate::{cache::Writer, converge::SharedMemory, selector::selects};
+
+/// The object's identity, uid, versions, deletion timestamp, labels, annotations and finalizers.
+/// Cheaper than [`Cached::object`], which builds the tree of the whole object.
+pub fn metadata(cached: &Cached) -> Object {
+    cached.metadata()
+}
+
+/// Whether the object's `status.observedGeneration` differs from its generation.
+pub fn is_outdated(cached: &Cached) -> bool {
+    cached.is_outdated()
+}
+
+/// Makes a request that answers with the object at `key`, or with its absence, and takes the
+/// answer into `store`. Events that only echo the answer are [`known_to`] `writer`.
+///
+/// # Errors
+///
+/// Those of `request`.
+pub async fn record<T: Clone + Into<Option<Object>>>(
+    store: &Store,
+    key: &ObjectKey,
+    writer: Option<Writer>,
+    request: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    store.record(key, writer, request).await
+}
+
+/// The writer who knows of `event` already, or is about to, from the answer to their request.
+pub fn known_to(event: &Event) -> Option<Writer> {
+    event.known_to
+}
+
+/// The same cluster through another client, such as one with a layer added.
+pub fn with_client(cluster: &Kubernetes, client: kube::Client) -> Kubernetes {
+    cluster.with_client(client)
+}
+
+/// Explains an error of a direct call to the cluster's client. `request` says what the call was
+/// for, as in "renew the Lease".
+pub fn explain(cluster: &Kubernetes, request: &str, error: kube::Error) -> Error {
+    cluster.failure(Purpose::Other(request), error)
+}

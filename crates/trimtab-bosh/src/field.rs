@@ -1,7 +1,7 @@
 //! Typed reading of YAML. serde's errors quote the value that did not fit; these give its path.
 
 use serde_json::Value;
-use trimtab_core::{printable, yaml};
+use trimtab_core::{internal::text::printable, yaml};
 
 use crate::error::{Error, Result, quoted};
 

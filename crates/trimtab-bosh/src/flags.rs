@@ -1,7 +1,7 @@
 use std::fmt;
 
 use serde_json::{Value, json};
-use trimtab_core::printable;
+use trimtab_core::internal::text::printable;
 use trimtab_core::yaml::MAX_DEPTH;
 
 use crate::error::{Error, Result};

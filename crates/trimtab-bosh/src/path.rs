@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use trimtab_core::printable;
+use trimtab_core::internal::text::printable;
 use trimtab_core::yaml::MAX_DEPTH;
 
 use crate::error::Error;

@@ -10,6 +10,7 @@ use std::{
 };
 
 use trimtab::{
+    core::internal::text::styled,
     core::{Action, Change, Plan},
     runtime::{Applied, Progress, Set},
 };
@@ -89,7 +90,7 @@ impl Converge {
         if let Some(format) = self.common.output {
             format.print(&changes::report(&planned))?;
         } else if !plan.entries().is_empty() {
-            plan.changed().try_for_each(|change| output::styled(&(change.styled() + "\n")))?;
+            plan.changed().try_for_each(|change| output::styled(&(styled(change) + "\n")))?;
             output::styled(&changes::ending(&format!("Plan for {set}"), plan))?;
         }
         self.hint_at_pruning(plan);

@@ -6,7 +6,7 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use kube::{Api, api::PostParams};
-use trimtab_core::{Object, names};
+use trimtab_core::{Object, internal::text::is_domain};
 use trimtab_runtime::internal::explain;
 
 use crate::{Env, report::clip};
@@ -22,7 +22,7 @@ const BUSY_PAUSE: Duration = Duration::from_secs(1);
 pub(crate) async fn publish(env: &Env, parent: &Object, type_: &str, reason: &str, note: &str) {
     let (key, now) = (parent.key(), Timestamp::now());
     let prefix = key.name[..key.name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
-    let prefix = if names::is_domain(prefix) { prefix } else { env.operator() };
+    let prefix = if is_domain(prefix) { prefix } else { env.operator() };
     let event = Event {
         metadata: ObjectMeta {
             name: Some(format!("{prefix}.{:x}", now.as_nanosecond())),

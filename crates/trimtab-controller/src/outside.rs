@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube::core::Selector;
 use serde_json::json;
-use trimtab_core::{Object, owned_status};
+use trimtab_core::{Object, internal::applying::owned_status};
 use trimtab_runtime::internal::selects;
 
 use crate::{Env, Result, controller::isolate, events, tenancy::finalizer_write};

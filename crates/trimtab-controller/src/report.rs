@@ -1,7 +1,10 @@
 //! Works out the status that a pass leaves, and whether it has to be written.
 
 use serde_json::{Map, Value, json};
-use trimtab_core::{Object, names, owned_status};
+use trimtab_core::{
+    Object,
+    internal::{applying::owned_status, text::is_qualified_name},
+};
 
 use crate::Error;
 
@@ -46,8 +49,7 @@ impl Verdict {
 
 /// Whether this can be the type of a condition, and is not one that the controller sets itself.
 pub fn is_free_condition(type_: &str) -> bool {
-    names::is_qualified_name(type_)
-        && !["Ready", "Reconciling", "Stalled", "Paused"].contains(&type_)
+    is_qualified_name(type_) && !["Ready", "Reconciling", "Stalled", "Paused"].contains(&type_)
 }
 
 pub(crate) fn clip(text: &str, bytes: usize) -> String {

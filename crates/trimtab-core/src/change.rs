@@ -3,9 +3,11 @@ use std::fmt;
 use serde_json::Value;
 
 use crate::{
-    Deletion, Desired, Loss, Object, ObjectKey, diff, fields,
-    loss::{self, ScaledAway},
-    printable,
+    Desired, Loss, Object, ObjectKey,
+    desired::rebase,
+    diff, fields,
+    loss::{self, Deletion, ScaledAway},
+    text::printable,
 };
 
 /// How many fields or objects a note names.
@@ -143,23 +145,9 @@ impl Change {
         loss::judge(self).map(|(losses, _)| losses).unwrap_or_default()
     }
 
-    /// Whether it scales a StatefulSet down and so destroys `claim`.
-    #[doc(hidden)]
-    pub fn destroys_claim(&self, claim: &ObjectKey) -> bool {
-        ScaledAway::by(self).is_some_and(|pods| pods.includes(claim))
-    }
-
     /// What a replacement creates.
     pub(crate) fn successor(&self) -> Option<Object> {
-        Some(self.desired()?.rebase(None).ok()?.object().clone())
-    }
-
-    /// How the live object is deleted, if it is.
-    #[doc(hidden)]
-    pub fn deletion(&self) -> Option<Deletion> {
-        let live =
-            self.live().filter(|_| matches!(self.action, Action::Delete | Action::Replace))?;
-        Some(Deletion::of(live, self.desired().map(Desired::object)))
+        Some(rebase(self.desired()?, None).ok()?.object().clone())
     }
 
     /// Whether the value at a JSON pointer changes, such as `/spec/template`.
@@ -174,94 +162,11 @@ impl Change {
         self.outcome = None;
     }
 
-    /// Takes back a delete, for a `reason` that its note gives.
-    #[doc(hidden)]
-    pub fn spare(&mut self, reason: String) {
-        if self.action == Action::Delete {
-            (self.action, self.spared) = (Action::Unchanged, Some(reason));
-        }
-    }
-
-    /// Adds to its note.
-    #[doc(hidden)]
-    pub fn remark(&mut self, remark: String) {
-        self.remarks.push(remark);
-    }
-
-    /// Adds to its note that these fields stay although they are not desired, and why.
-    #[doc(hidden)]
-    pub fn remark_on_fields(&mut self, fields: &[String], reason: &str) {
-        self.remarks.extend(staying(fields, reason));
-    }
-
-    /// Puts it off until the changes of `rank` are made.
-    #[doc(hidden)]
-    pub fn defer(&mut self, rank: u8) {
-        self.deferred = Some(rank);
-    }
-
-    /// The rank that it waits for, if it was put off.
-    #[doc(hidden)]
-    pub fn deferred(&self) -> Option<u8> {
-        self.deferred
-    }
-
-    /// The same change, planned anew for a live object that differs from the one that it saw.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn replan(self, desired: Desired, live: Option<Object>) -> Self {
-        Self { remarks: self.remarks, ..Self::apply(desired, live) }
-    }
-
-    /// The part of it that was done before it failed: an update that left `stored`, or else the
-    /// delete of a replacement.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn cut_short(&self, stored: Option<Object>, remark: &str) -> Self {
-        let action = if stored.is_some() { Action::Update } else { Action::Delete };
-        Self {
-            action,
-            outcome: stored,
-            adopts: false,
-            is_partial: true,
-            remarks: vec![remark.into()],
-            ..self.clone()
-        }
-    }
-
     /// Applies the object even if it seems unchanged.
     pub fn force(&mut self) {
         if let (Action::Unchanged, Some(desired)) = (self.action, &self.desired) {
             self.action = Self::apply(desired.clone(), self.live.clone()).action;
         }
-    }
-
-    /// Turns an update into a replacement, because `fields` cannot change.
-    #[doc(hidden)]
-    pub fn replace(&mut self, fields: Vec<String>) {
-        if self.action == Action::Update {
-            (self.action, self.immutable, self.outcome) = (Action::Replace, fields, None);
-        }
-    }
-
-    /// Marks this as the adoption of an object that belonged to nobody.
-    #[doc(hidden)]
-    pub fn adopt(&mut self) {
-        self.adopts = true;
-        self.force();
-    }
-
-    /// Records what the server stored. An update that changed no content becomes unchanged.
-    #[doc(hidden)]
-    pub fn record(&mut self, stored: Object) {
-        if let (Action::Update, Some(desired), Some(live)) =
-            (self.action, &self.desired, &self.live)
-            && !self.adopts
-            && !desired.differs(live, &stored)
-        {
-            self.action = Action::Unchanged;
-        }
-        self.outcome = Some(stored);
     }
 
     /// A unified diff of the object as YAML, with a Secret's values hidden.
@@ -271,17 +176,6 @@ impl Change {
         }
         let (before, after) = self.sides();
         diff::text(&self.key, before, after)
-    }
-
-    /// Its line and its diff, in ANSI colours.
-    #[doc(hidden)]
-    pub fn styled(&self) -> String {
-        let paint = |line: &str| match line.as_bytes().first() {
-            Some(b'+') => format!("\x1b[32m{line}\x1b[0m\n"),
-            Some(b'-') => format!("\x1b[31m{line}\x1b[0m\n"),
-            _ => format!("{line}\n"),
-        };
-        format!("\x1b[1m{self}\x1b[0m\n{}", self.diff().lines().map(paint).collect::<String>())
     }
 
     /// The object before and after. Without the server's word, only our own fields are compared.
@@ -350,6 +244,101 @@ impl Change {
         };
         shared.chunk_by(|one, next| one.0 == next.0).filter_map(describe).collect()
     }
+}
+
+/// Whether it scales a StatefulSet down and so destroys `claim`.
+pub fn destroys_claim(change: &Change, claim: &ObjectKey) -> bool {
+    ScaledAway::by(change).is_some_and(|pods| pods.includes(claim))
+}
+
+/// How the live object is deleted, if it is.
+pub fn deletion_of(change: &Change) -> Option<Deletion> {
+    let live =
+        change.live().filter(|_| matches!(change.action, Action::Delete | Action::Replace))?;
+    Some(Deletion::of(live, change.desired().map(Desired::object)))
+}
+
+/// Takes back a delete, for a `reason` that its note gives.
+pub fn cancel_delete(change: &mut Change, reason: String) {
+    if change.action == Action::Delete {
+        (change.action, change.spared) = (Action::Unchanged, Some(reason));
+    }
+}
+
+/// Adds to its note.
+pub fn add_note(change: &mut Change, remark: String) {
+    change.remarks.push(remark);
+}
+
+/// Adds to its note that these fields stay although they are not desired, and why.
+pub fn note_leftover_fields(change: &mut Change, fields: &[String], reason: &str) {
+    change.remarks.extend(staying(fields, reason));
+}
+
+/// Puts it off until the changes of `rank` are made.
+pub fn defer(change: &mut Change, rank: u8) {
+    change.deferred = Some(rank);
+}
+
+/// The rank that it waits for, if it was put off.
+pub fn deferred_until(change: &Change) -> Option<u8> {
+    change.deferred
+}
+
+/// The same change, planned anew for a live object that differs from the one that it saw.
+#[must_use]
+pub fn replan(change: Change, desired: Desired, live: Option<Object>) -> Change {
+    Change { remarks: change.remarks, ..Change::apply(desired, live) }
+}
+
+/// The part of it that was done before it failed: an update that left `stored`, or else the
+/// delete of a replacement.
+#[must_use]
+pub fn partly_done(change: &Change, stored: Option<Object>, remark: &str) -> Change {
+    let action = if stored.is_some() { Action::Update } else { Action::Delete };
+    Change {
+        action,
+        outcome: stored,
+        adopts: false,
+        is_partial: true,
+        remarks: vec![remark.into()],
+        ..change.clone()
+    }
+}
+
+/// Turns an update into a replacement, because `fields` cannot change.
+pub fn require_replacement(change: &mut Change, fields: Vec<String>) {
+    if change.action == Action::Update {
+        (change.action, change.immutable, change.outcome) = (Action::Replace, fields, None);
+    }
+}
+
+/// Marks this as the adoption of an object that belonged to nobody.
+pub fn adopt(change: &mut Change) {
+    change.adopts = true;
+    change.force();
+}
+
+/// Records what the server stored. An update that changed no content becomes unchanged.
+pub fn record_stored(change: &mut Change, stored: Object) {
+    if let (Action::Update, Some(desired), Some(live)) =
+        (change.action, &change.desired, &change.live)
+        && !change.adopts
+        && !desired.differs(live, &stored)
+    {
+        change.action = Action::Unchanged;
+    }
+    change.outcome = Some(stored);
+}
+
+/// Its line and its diff, in ANSI colours.
+pub fn styled(change: &Change) -> String {
+    let paint = |line: &str| match line.as_bytes().first() {
+        Some(b'+') => format!("\x1b[32m{line}\x1b[0m\n"),
+        Some(b'-') => format!("\x1b[31m{line}\x1b[0m\n"),
+        _ => format!("{line}\n"),
+    };
+    format!("\x1b[1m{change}\x1b[0m\n{}", change.diff().lines().map(paint).collect::<String>())
 }
 
 fn staying(fields: &[String], reason: &str) -> Option<String> {

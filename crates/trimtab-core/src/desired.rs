@@ -200,58 +200,6 @@ impl Desired {
         &self.how.manager
     }
 
-    /// Whether it carries values read from the live object, so that the apply must fail if that
-    /// has changed since.
-    #[doc(hidden)]
-    pub fn is_pinned(&self) -> bool {
-        self.pinned
-    }
-
-    /// Prepares it anew for a live object that turned up, changed or went after it was prepared.
-    ///
-    /// # Errors
-    ///
-    /// As [`Preparation::prepare`].
-    #[doc(hidden)]
-    pub fn rebase(&self, live: Option<&Object>) -> Result<Self, Error> {
-        self.how.prepare(self.source.as_ref().unwrap_or(&self.object).clone(), live)
-    }
-
-    /// As [`rebase`](Self::rebase), without the empty values that any other manager has filled in.
-    /// It is for an apply that the server has refused as an immutable change.
-    ///
-    /// # Errors
-    ///
-    /// As [`Preparation::prepare`].
-    #[doc(hidden)]
-    pub fn yield_to(&self, live: &Object) -> Result<Self, Error> {
-        let source = self.source.as_ref().unwrap_or(&self.object).clone();
-        self.how.prepare_yielding(source, Some(live), YieldTo::Anyone)
-    }
-
-    /// The field that this drops from `live` and that the server would silently keep, although it
-    /// changes what the object is: a Service that was headless stays so.
-    #[doc(hidden)]
-    pub fn drops_immutable(&self, live: &Object) -> Option<&'static str> {
-        let (wanted, stored) = (&self.object.value()["spec"], &live.value()["spec"]);
-        let is_dropped = self.key().group_kind() == ("", "Service")
-            && stored["clusterIP"] == "None"
-            && wanted["type"] != "ExternalName"
-            && wanted["clusterIP"].is_null()
-            && wanted["clusterIPs"].is_null()
-            && !self.how.left.iter().any(|pointer| pointer == "/spec/clusterIP")
-            && fields::holds_alone(live, self.manager(), &["spec".into(), "clusterIP".into()]);
-        is_dropped.then_some("spec.clusterIP")
-    }
-
-    /// The paths of the fields and list items that `stored` has and `without` lacks.
-    #[doc(hidden)]
-    pub fn surplus(&self, stored: &Object, without: &Object) -> Vec<String> {
-        let mut found = Vec::new();
-        crate::diff::surplus(&self.content(stored), &self.content(without), "", &mut found);
-        found
-    }
-
     /// Whether it is known, without asking the server, that applying this leaves `live` as it is.
     ///
     /// `false` means doubt, not change. The proof assumes that admission has not changed since
@@ -260,47 +208,9 @@ impl Desired {
         !live.is_terminating() && (self.settled || proof::prove(self, live))
     }
 
-    /// Whether applying this again would add to `stored`, which an apply of it has just left. The
-    /// server drops a map whose last fields an apply takes away, even if that asks for `{}`.
-    #[doc(hidden)]
-    pub fn needs_second_apply(&self, stored: &Object) -> bool {
-        proof::lacks_empty_map(self.object.value(), stored.value(), self.key().is_built_in())
-    }
-
     /// Whether two stored forms of this object differ in more than status and bookkeeping.
-    #[doc(hidden)]
-    pub fn differs(&self, before: &Object, after: &Object) -> bool {
+    pub(crate) fn differs(&self, before: &Object, after: &Object) -> bool {
         self.content(before) != self.content(after)
-    }
-
-    /// Narrows the server's complaint that all of `spec` is immutable to the fields that this
-    /// changes in it. Other `fields` are returned as they are.
-    #[doc(hidden)]
-    pub fn narrow(&self, live: &Object, fields: Vec<String>) -> Vec<String> {
-        if fields != ["spec"] {
-            return fields;
-        }
-        let can_change = |field: &str| match self.key().group_kind() {
-            ("apps", "StatefulSet") => !matches!(
-                field,
-                "selector" | "serviceName" | "volumeClaimTemplates" | "podManagementPolicy"
-            ),
-            ("", "PersistentVolumeClaim") => field == "resources",
-            _ => false,
-        };
-        let (wanted, owned) =
-            (&self.object.value()["spec"], fields::owned_part(live, self.manager()));
-        let names: BTreeSet<_> = [wanted, &owned["spec"]]
-            .into_iter()
-            .filter_map(Value::as_object)
-            .flat_map(|it| it.keys())
-            .collect();
-        let changed = names.into_iter().filter(|field| {
-            !can_change(field)
-                && !proof::has_field(("spec", field), &wanted[field], &live.value()["spec"][field])
-        });
-        let narrowed: Vec<_> = changed.map(|field| format!("spec.{field}")).collect();
-        if narrowed.is_empty() { fields } else { narrowed }
     }
 
     /// `stored` without status and bookkeeping.
@@ -322,6 +232,89 @@ impl fmt::Debug for Desired {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Desired({})", self.key())
     }
+}
+
+/// Whether it carries values read from the live object, so that the apply must fail if that
+/// has changed since.
+pub fn is_pinned(desired: &Desired) -> bool {
+    desired.pinned
+}
+
+/// Prepares it anew for a live object that turned up, changed or went after it was prepared.
+///
+/// # Errors
+///
+/// As [`Preparation::prepare`].
+pub fn rebase(desired: &Desired, live: Option<&Object>) -> Result<Desired, Error> {
+    desired.how.prepare(desired.source.as_ref().unwrap_or(&desired.object).clone(), live)
+}
+
+/// As [`rebase`], without the empty values that any other manager has filled in.
+/// It is for an apply that the server has refused as an immutable change.
+///
+/// # Errors
+///
+/// As [`Preparation::prepare`].
+pub fn yield_to(desired: &Desired, live: &Object) -> Result<Desired, Error> {
+    let source = desired.source.as_ref().unwrap_or(&desired.object).clone();
+    desired.how.prepare_yielding(source, Some(live), YieldTo::Anyone)
+}
+
+/// The field that this drops from `live` and that the server would silently keep, although it
+/// changes what the object is: a Service that was headless stays so.
+pub fn drops_immutable(desired: &Desired, live: &Object) -> Option<&'static str> {
+    let (wanted, stored) = (&desired.object.value()["spec"], &live.value()["spec"]);
+    let is_dropped = desired.key().group_kind() == ("", "Service")
+        && stored["clusterIP"] == "None"
+        && wanted["type"] != "ExternalName"
+        && wanted["clusterIP"].is_null()
+        && wanted["clusterIPs"].is_null()
+        && !desired.how.left.iter().any(|pointer| pointer == "/spec/clusterIP")
+        && fields::holds_alone(live, desired.manager(), &["spec".into(), "clusterIP".into()]);
+    is_dropped.then_some("spec.clusterIP")
+}
+
+/// The paths of the fields and list items that `stored` has and `without` lacks.
+pub fn surplus(desired: &Desired, stored: &Object, without: &Object) -> Vec<String> {
+    let mut found = Vec::new();
+    crate::diff::surplus(&desired.content(stored), &desired.content(without), "", &mut found);
+    found
+}
+
+/// Whether applying this again would add to `stored`, which an apply of it has just left. The
+/// server drops a map whose last fields an apply takes away, even if that asks for `{}`.
+pub fn needs_second_apply(desired: &Desired, before: &Object, stored: &Object) -> bool {
+    proof::lacks_empty_map(desired.object.value(), stored.value(), desired.key().is_built_in())
+        && desired.differs(before, stored)
+}
+
+/// Narrows the server's complaint that all of `spec` is immutable to the fields that this
+/// changes in it. Other `fields` are returned as they are.
+pub fn narrow(desired: &Desired, live: &Object, fields: Vec<String>) -> Vec<String> {
+    if fields != ["spec"] {
+        return fields;
+    }
+    let can_change = |field: &str| match desired.key().group_kind() {
+        ("apps", "StatefulSet") => !matches!(
+            field,
+            "selector" | "serviceName" | "volumeClaimTemplates" | "podManagementPolicy"
+        ),
+        ("", "PersistentVolumeClaim") => field == "resources",
+        _ => false,
+    };
+    let (wanted, owned) =
+        (&desired.object.value()["spec"], fields::owned_part(live, desired.manager()));
+    let names: BTreeSet<_> = [wanted, &owned["spec"]]
+        .into_iter()
+        .filter_map(Value::as_object)
+        .flat_map(|it| it.keys())
+        .collect();
+    let changed = names.into_iter().filter(|field| {
+        !can_change(field)
+            && !proof::has_field(("spec", field), &wanted[field], &live.value()["spec"][field])
+    });
+    let narrowed: Vec<_> = changed.map(|field| format!("spec.{field}")).collect();
+    if narrowed.is_empty() { fields } else { narrowed }
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
-use crate::{ObjectKey, names, object::items, printable, redact, yaml};
+use crate::{ObjectKey, names, object::items, redact, text::printable, yaml};
 
 /// `Null` stands for an object that is not there.
 pub(crate) fn text(key: &ObjectKey, mut before: Value, mut after: Value) -> String {

@@ -6,7 +6,10 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::{Error, Object, ObjectKey, names};
+use crate::{
+    Error, Object, ObjectKey, names,
+    text::{is_domain, is_label_value},
+};
 
 const TOOLING: &str = "applyset.kubernetes.io/tooling";
 const KINDS: &str = "applyset.kubernetes.io/contains-group-kinds";
@@ -90,13 +93,13 @@ impl Inventory {
         };
         for entry in list(stored.annotation(KINDS).ok_or_else(|| damaged(KINDS))?) {
             let (kind, group) = entry.split_once('.').unwrap_or((&entry, ""));
-            if !names::is_label_value(kind) || !(group.is_empty() || names::is_domain(group)) {
+            if !is_label_value(kind) || !(group.is_empty() || is_domain(group)) {
                 return Err(damaged(KINDS));
             }
             self.kinds.insert((group.to_owned(), kind.to_owned()));
         }
         self.namespaces.extend(list(stored.annotation(NAMESPACES).unwrap_or_default()));
-        if !self.namespaces.iter().all(|namespace| names::is_domain(namespace)) {
+        if !self.namespaces.iter().all(|namespace| is_domain(namespace)) {
             return Err(damaged(NAMESPACES));
         }
         Ok(self)

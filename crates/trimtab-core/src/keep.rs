@@ -6,11 +6,13 @@ use serde_json::Value;
 
 use crate::{
     Action, Change, Desired, Object, ObjectKey, Owner, Plan,
+    change::cancel_delete,
     fields::{Segment, applied_entry, covers},
     loss::{claim_ordinal, replicas},
     names,
-    object::{items, pod_spec_path},
-    printable,
+    object::{contains, is_container, items, pod_spec_path},
+    owner::owner_label,
+    text::printable,
 };
 
 /// The annotations or labels with which other tools are told not to delete an object. Each holds
@@ -27,73 +29,67 @@ const KEEP_MARKS: &[(&str, &[&str])] = &[
     ("kustomize.toolkit.fluxcd.io/prune", &["disabled"]),
 ];
 
-impl Owner {
-    /// What forbids this owner to delete `object`, live or desired, in words that follow "it is".
-    ///
-    /// Other tools' marks count for a set alone. Operators put them on their children to keep
-    /// those tools away, and still mean to delete the children themselves.
-    #[doc(hidden)]
-    pub fn protection(&self, object: &Object) -> Option<String> {
-        if object.is_protected() {
-            return Some("protected by its annotation".into());
-        }
-        if !self.is_set() || object.annotation(names::PRUNE) == Some("true") {
-            return None;
-        }
-        KEEP_MARKS.iter().find_map(|(name, values)| {
-            let given = [object.annotation(name), object.label(name)].into_iter().flatten();
-            let mut given = given.flat_map(|text| text.split(',')).map(str::trim);
-            let value =
-                given.find(|it| values.iter().any(|value| value.eq_ignore_ascii_case(it)))?;
-            Some(format!("protected by {name}: {value}"))
-        })
+/// What forbids this owner to delete `object`, live or desired, in words that follow "it is".
+///
+/// Other tools' marks count for a set alone. Operators put them on their children to keep
+/// those tools away, and still mean to delete the children themselves.
+pub fn protection(owner: &Owner, object: &Object) -> Option<String> {
+    if object.is_protected() {
+        return Some("protected by its annotation".into());
     }
-
-    /// The reference of a controller that has claimed `live` since this owner applied it.
-    #[doc(hidden)]
-    pub fn foreign_controller<'a>(&self, live: &'a Object) -> Option<&'a Value> {
-        let references = items(&live.metadata()["ownerReferences"]);
-        let controller = references.iter().find(|it| it["controller"] == true)?;
-        let path = [
-            Segment::Field("metadata"),
-            Segment::Field("ownerReferences"),
-            Segment::Item(0, controller),
-        ];
-        let is_ours = self.label().1.iter().any(|id| controller["uid"] == *id)
-            || applied_entry(live, self.manager()).is_some_and(|entry| covers(entry, &path));
-        (!is_ours).then_some(controller)
+    if !owner.is_set() || object.annotation(names::PRUNE) == Some("true") {
+        return None;
     }
+    KEEP_MARKS.iter().find_map(|(name, values)| {
+        let given = [object.annotation(name), object.label(name)].into_iter().flatten();
+        let mut given = given.flat_map(|text| text.split(',')).map(str::trim);
+        let value = given.find(|it| values.iter().any(|value| value.eq_ignore_ascii_case(it)))?;
+        Some(format!("protected by {name}: {value}"))
+    })
+}
 
-    /// Takes back each delete of an object that is protected, that another controller has claimed,
-    /// or that one which stays needs: in the plan, or among `others`.
-    #[doc(hidden)]
-    pub fn spare(&self, plan: &mut Plan, others: &[Object]) {
-        // What is spared stays, which can be a reason to spare more.
-        while plan.has(Action::Delete) {
-            let going = plan.with(Action::Delete).filter_map(|it| it.live()?.uid());
-            let going: HashSet<_> = going.collect();
-            let staying = plan.entries().iter().filter(|it| it.action() != Action::Delete);
-            let staying = Staying::new(staying, others);
-            let reason = |change: &Change| {
-                let live = change.live().filter(|_| change.action() == Action::Delete)?;
-                let controller = self.foreign_controller(live);
-                let controller = controller
-                    .filter(|it| !it["uid"].as_str().is_some_and(|it| going.contains(it)));
-                let destroys =
-                    || Some(format!("deleting it would destroy {}", staying.destroyed_with(live)?));
-                let is_storage = live.key().kind.starts_with("PersistentVolume");
-                let user =
-                    || staying.objects.iter().take_while(|_| is_storage).find(|it| uses(it, live));
-                (self.protection(live).or(controller.map(controlled_by)).or_else(destroys))
-                    .or_else(|| Some(format!("in use by {}", user()?.key())))
-            };
-            let reasons: Vec<_> = plan.entries().iter().map(reason).collect();
-            if reasons.iter().all(Option::is_none) {
-                return;
-            }
-            for (change, reason) in plan.entries_mut().iter_mut().zip(reasons) {
-                reason.into_iter().for_each(|reason| change.spare(reason));
-            }
+/// The reference of a controller that has claimed `live` since this owner applied it.
+pub fn foreign_controller<'a>(owner: &Owner, live: &'a Object) -> Option<&'a Value> {
+    let references = items(&live.metadata()["ownerReferences"]);
+    let controller = references.iter().find(|it| it["controller"] == true)?;
+    let path = [
+        Segment::Field("metadata"),
+        Segment::Field("ownerReferences"),
+        Segment::Item(0, controller),
+    ];
+    let is_ours = owner_label(owner).1.iter().any(|id| controller["uid"] == *id)
+        || applied_entry(live, owner.manager()).is_some_and(|entry| covers(entry, &path));
+    (!is_ours).then_some(controller)
+}
+
+/// Takes back each delete of an object that is protected, that another controller has claimed,
+/// or that one which stays needs: in the plan, or among `others`.
+pub fn cancel_unsafe_deletes(owner: &Owner, plan: &mut Plan, others: &[Object]) {
+    // What is spared stays, which can be a reason to spare more.
+    while plan.has(Action::Delete) {
+        let going = plan.with(Action::Delete).filter_map(|it| it.live()?.uid());
+        let going: HashSet<_> = going.collect();
+        let staying = plan.entries().iter().filter(|it| it.action() != Action::Delete);
+        let staying = Staying::new(staying, others);
+        let reason = |change: &Change| {
+            let live = change.live().filter(|_| change.action() == Action::Delete)?;
+            let controller = foreign_controller(owner, live);
+            let controller =
+                controller.filter(|it| !it["uid"].as_str().is_some_and(|it| going.contains(it)));
+            let destroys =
+                || Some(format!("deleting it would destroy {}", staying.destroyed_with(live)?));
+            let is_storage = live.key().kind.starts_with("PersistentVolume");
+            let user =
+                || staying.objects.iter().take_while(|_| is_storage).find(|it| uses(it, live));
+            (protection(owner, live).or(controller.map(controlled_by)).or_else(destroys))
+                .or_else(|| Some(format!("in use by {}", user()?.key())))
+        };
+        let reasons: Vec<_> = plan.entries().iter().map(reason).collect();
+        if reasons.iter().all(Option::is_none) {
+            return;
+        }
+        for (change, reason) in plan.entries_mut().iter_mut().zip(reasons) {
+            reason.into_iter().for_each(|reason| cancel_delete(change, reason));
         }
     }
 }
@@ -155,8 +151,8 @@ impl<'a> Staying<'a> {
     }
 
     fn destroyed_with(&self, live: &Object) -> Option<&'a ObjectKey> {
-        let inside = if live.is_container() { self.objects.as_slice() } else { &[] };
-        let held = inside.iter().map(|it| it.key()).find(|key| live.holds(key));
+        let inside = if is_container(live.key()) { self.objects.as_slice() } else { &[] };
+        let held = inside.iter().map(|it| it.key()).find(|key| contains(live, key));
         held.or_else(|| self.by_owner_uid.get(live.uid()?).copied())
     }
 }
@@ -187,7 +183,7 @@ mod tests {
         ];
         for (metadata, by_set, by_parent) in cases {
             let live = map("x", metadata.clone());
-            let kept = [&set, &parent].map(|owner| owner.protection(&live).is_some());
+            let kept = [&set, &parent].map(|owner| protection(owner, &live).is_some());
             assert_eq!(kept, [by_set, by_parent], "{metadata}");
         }
     }
@@ -206,7 +202,7 @@ mod tests {
             map("dependent", json!({"ownerReferences": owned_by("b")})),
         ];
         let mut plan = objects.into_iter().map(Change::delete).collect();
-        Owner::set("us", "id").spare(&mut plan, &[]);
+        cancel_unsafe_deletes(&Owner::set("us", "id"), &mut plan, &[]);
         assert_eq!(plan.summary(), "delete ConfigMap b, delete ConfigMap dependent");
     }
 }

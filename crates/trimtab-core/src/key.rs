@@ -1,4 +1,6 @@
-use std::{borrow::Cow, fmt};
+use std::fmt;
+
+use crate::text::printable;
 
 /// What identifies an object. The API version is no part of it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -72,16 +74,6 @@ impl fmt::Display for ObjectKey {
         }
         f.write_str(&printable(&self.name))
     }
-}
-
-/// Escapes control characters, so that text from a cluster or a file cannot steer a terminal.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(char::is_control) {
-        return text.into();
-    }
-    let escape =
-        |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
-    text.chars().map(escape).collect::<String>().into()
 }
 
 #[cfg(test)]

@@ -28,6 +28,8 @@ mod fields;
 mod handover;
 mod hash;
 mod import;
+#[doc(hidden)]
+pub mod internal;
 mod inventory;
 mod keep;
 mod key;
@@ -48,6 +50,7 @@ mod redact;
 mod roll;
 mod selector;
 mod successor;
+mod text;
 mod tidy;
 pub mod yaml;
 
@@ -63,17 +66,3 @@ pub use object::Object;
 pub use owner::{Claim, Lifetime, Owner};
 pub use plan::Plan;
 pub use readiness::{Facts, Readiness, readiness};
-// For trimtab's other crates, which pin this one's exact version.
-#[doc(hidden)]
-pub use {
-    fields::{foreign_fields, owned_status},
-    handover::{MANIFEST_MANAGERS, hand_over, has_manager, restorers},
-    inventory::Inventory,
-    keep::{controlled_by, uses},
-    key::printable,
-    loss::Deletion,
-    merge::merged,
-    order::{by_deletion_turn, deletion_turn, is_aggregated, rank},
-    roll::fingerprint,
-    successor::{addresses, beside, fits_quota},
-};

@@ -5,8 +5,12 @@ use std::ops::Range;
 use serde_json::Value;
 
 use crate::{
-    Action, Change, Facts, Object, ObjectKey, Readiness, change::some_of, fields, object::items,
-    readiness, selector::selects,
+    Action, Change, Facts, Object, ObjectKey, Readiness,
+    change::{deletion_of, some_of},
+    fields,
+    object::{is_container, items},
+    readiness,
+    selector::selects,
 };
 
 /// Something that a change destroys besides the object itself.
@@ -72,7 +76,7 @@ pub(crate) fn judge(change: &Change) -> Option<(Vec<Loss>, String)> {
             &format!("destroys the Pods {names}, and their claims and data"),
         );
     }
-    match (change.deletion()?, live.key().group_kind()) {
+    match (deletion_of(change)?, live.key().group_kind()) {
         (Deletion::Orphan, _) => {
             let (now, next) = (replicas(live), replicas(&change.successor()?));
             let kept = if live.key().kind == "StatefulSet" { "Pods and claims" } else { "Pods" };
@@ -111,7 +115,8 @@ pub(crate) fn judge(change: &Change) -> Option<(Vec<Loss>, String)> {
                 .filter(|_| !keys.is_empty())
         }
         (_, ("", "Namespace")) => say(&[Contents], "destroys everything in it"),
-        _ => say(&[Contents], "destroys every object of its kind").filter(|_| live.is_container()),
+        _ => say(&[Contents], "destroys every object of its kind")
+            .filter(|_| is_container(live.key())),
     }
 }
 
@@ -251,7 +256,7 @@ mod tests {
             let mut change = Change::apply(prepared, Some(ledger(live)));
             match action {
                 Delete => change = Change::delete(ledger(live)),
-                Replace => change.replace(Vec::new()),
+                Replace => crate::change::require_replacement(&mut change, Vec::new()),
                 _ => {}
             }
             assert_eq!(change.destroys(), losses, "{action} with {desired}");

@@ -26,33 +26,3 @@ pub const SET: &str = "trimtab.dev/set";
 pub const SET_ID: &str = "applyset.kubernetes.io/id";
 /// The annotation that client-side `kubectl apply` leaves behind.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-
-/// Whether `text` can be a label's value as it is.
-#[doc(hidden)]
-pub fn is_label_value(text: &str) -> bool {
-    let edge = |c: char| c.is_ascii_alphanumeric();
-    text.is_empty()
-        || text.len() <= 63
-            && text.starts_with(edge)
-            && text.ends_with(edge)
-            && text.chars().all(|c| edge(c) || "-_.".contains(c))
-}
-
-/// Whether `text` can be a label's key, a finalizer or a condition's type.
-#[doc(hidden)]
-pub fn is_qualified_name(text: &str) -> bool {
-    let (prefix, name) = text.split_once('/').unwrap_or(("x", text));
-    is_domain(prefix) && !name.is_empty() && is_label_value(name)
-}
-
-/// Whether `text` is a lower-case DNS name, as API groups and most object names are.
-#[doc(hidden)]
-pub fn is_domain(text: &str) -> bool {
-    let part = |part: &str| {
-        !part.is_empty()
-            && !part.starts_with('-')
-            && !part.ends_with('-')
-            && part.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
-    };
-    text.len() <= 253 && text.split('.').all(part)
-}

@@ -3,7 +3,11 @@ use std::{fmt, sync::Arc};
 use serde::{Serialize, Serializer, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use crate::{Error, ObjectKey, names, redact::is_meant_as_secret};
+use crate::{
+    Error, ObjectKey, names,
+    redact::is_meant_as_secret,
+    text::{is_domain, printable},
+};
 
 /// What the server writes into `metadata` for its own purposes.
 pub(crate) const BOOKKEEPING: &[&str] = &[
@@ -150,25 +154,6 @@ impl Object {
         items(&self.metadata()["ownerReferences"]).iter().any(|owner| owner["uid"] == uid)
     }
 
-    /// Whether deleting this destroys `other`, as it is its Namespace or its definition.
-    #[doc(hidden)]
-    pub fn holds(&self, other: &ObjectKey) -> bool {
-        let spec = &self.value()["spec"];
-        match self.key().group_kind() {
-            ("", "Namespace") => other.namespace.as_ref() == Some(&self.key().name),
-            ("apiextensions.k8s.io", "CustomResourceDefinition") => {
-                spec["group"] == other.group && spec["names"]["kind"] == other.kind
-            }
-            _ => false,
-        }
-    }
-
-    /// Whether there are objects that this [holds](Self::holds).
-    #[doc(hidden)]
-    pub fn is_container(&self) -> bool {
-        crate::order::is_container(self.key())
-    }
-
     /// The entry of `status.conditions` with this type.
     pub fn condition(&self, type_: &str) -> Option<&Value> {
         items(&self.value()["status"]["conditions"]).iter().find(|c| c["type"] == type_)
@@ -241,6 +226,26 @@ impl Serialize for Object {
     }
 }
 
+/// Whether `container` is the Namespace or the CRD of `other`, so that deleting it destroys `other`.
+pub fn contains(container: &Object, other: &ObjectKey) -> bool {
+    let spec = &container.value()["spec"];
+    match container.key().group_kind() {
+        ("", "Namespace") => other.namespace.as_ref() == Some(&container.key().name),
+        ("apiextensions.k8s.io", "CustomResourceDefinition") => {
+            spec["group"] == other.group && spec["names"]["kind"] == other.kind
+        }
+        _ => false,
+    }
+}
+
+/// Whether the object can [contain](contains) others: a Namespace or a CRD.
+pub fn is_container(key: &ObjectKey) -> bool {
+    matches!(
+        key.group_kind(),
+        ("", "Namespace") | ("apiextensions.k8s.io", "CustomResourceDefinition")
+    )
+}
+
 /// The way to the Pod's spec in an object of a built-in kind, if it has one.
 pub(crate) fn pod_spec_path(key: &ObjectKey) -> Option<&'static [&'static str]> {
     Some(match key.group_kind() {
@@ -280,7 +285,7 @@ pub(crate) fn as_map(value: &mut Value) -> &mut Map<String, Value> {
 fn identify(value: &Value) -> Result<ObjectKey, Error> {
     let kind = value["kind"].as_str().filter(|kind| !kind.is_empty());
     let fail = |problem: String| Error::Unidentified {
-        what: kind.map_or("an object".into(), |kind| format!("a {}", crate::printable(kind))),
+        what: kind.map_or("an object".into(), |kind| format!("a {}", printable(kind))),
         problem,
     };
     let text = |field: &str, value: &'_ Value| match value {
@@ -294,7 +299,7 @@ fn identify(value: &Value) -> Result<ObjectKey, Error> {
     let kind = text("kind", &value["kind"])?;
     let api_version = text("apiVersion", &value["apiVersion"])?;
     let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
-    if !names::is_domain(version) || (api_version.contains('/') && !names::is_domain(group)) {
+    if !is_domain(version) || (api_version.contains('/') && !is_domain(group)) {
         return Err(fail("has a malformed apiVersion; write it like v1 or apps/v1".into()));
     }
     let metadata = &value["metadata"];

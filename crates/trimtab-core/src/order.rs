@@ -1,6 +1,10 @@
 use std::collections::BTreeMap;
 
-use crate::{Object, ObjectKey, object::items, selector::selects};
+use crate::{
+    Object, ObjectKey,
+    object::{is_container, items},
+    selector::selects,
+};
 
 const CLUSTER_ROLE: (&str, &str) = ("rbac.authorization.k8s.io", "ClusterRole");
 
@@ -67,13 +71,6 @@ pub fn rank(key: &ObjectKey) -> u8 {
         ("apiregistration.k8s.io" | "admissionregistration.k8s.io", _) => 4,
         _ => 3,
     }
-}
-
-pub(crate) fn is_container(key: &ObjectKey) -> bool {
-    matches!(
-        key.group_kind(),
-        ("", "Namespace") | ("apiextensions.k8s.io", "CustomResourceDefinition")
-    )
 }
 
 #[cfg(test)]

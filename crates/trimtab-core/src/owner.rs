@@ -8,7 +8,7 @@ use crate::{
     hash::Digest,
     names,
     object::items,
-    printable,
+    text::printable,
 };
 
 /// Whose objects these are: a parent's or a named set's.
@@ -76,51 +76,8 @@ impl Owner {
         &self.manager
     }
 
-    /// The label that marks the owner's objects, and the values that it can have.
-    #[doc(hidden)]
-    pub fn label(&self) -> (&'static str, &[String]) {
-        (if self.parent.is_some() { names::OWNER } else { names::SET_MEMBER }, &self.ids)
-    }
-
     pub(crate) fn is_set(&self) -> bool {
         self.parent.is_none()
-    }
-
-    /// Whether `live` has the marks of this set and belongs to nobody, as after the restore of a
-    /// backup. It may also be a copy of a member.
-    #[doc(hidden)]
-    pub fn is_restored(&self, live: &Object) -> bool {
-        self.is_set()
-            && live.label(names::SET_MEMBER) == Some(&self.ids[0])
-            && live.annotation(names::SET).is_some()
-            && self.claim(live) == Claim::Nobody
-    }
-
-    /// Whether Kubernetes allows an owner reference from `child`, and so can collect it.
-    #[doc(hidden)]
-    pub fn can_reference(&self, child: &ObjectKey) -> bool {
-        let reaches =
-            |parent: &ObjectKey| parent.namespace.is_none() || parent.namespace == child.namespace;
-        self.parent.as_deref().is_some_and(|(parent, _)| reaches(parent))
-    }
-
-    /// Whether `live` is marked to outlive its parent.
-    #[doc(hidden)]
-    pub fn keeps(&self, live: &Object) -> bool {
-        self.ids.get(1).is_some_and(|kept| live.label(names::OWNER) == Some(kept))
-    }
-
-    /// Whether `live` should have an owner reference and has lost it, which is what deleting its
-    /// parent with `--cascade=orphan` does.
-    #[doc(hidden)]
-    pub fn has_released(&self, live: &Object) -> bool {
-        self.can_reference(live.key()) && !self.keeps(live) && !live.is_owned_by(&self.ids[0])
-    }
-
-    /// Whether the owner's field manager holds fields of `live`, which has nobody's mark.
-    #[doc(hidden)]
-    pub fn has_applied_unmarked(&self, live: &Object) -> bool {
-        live.label(self.label().0).is_none() && applied_entry(live, &self.manager).is_some()
     }
 
     /// Puts the owner's marks on a desired object, whose namespace must be final. Where it is to
@@ -135,7 +92,7 @@ impl Owner {
 
         let uid = &self.ids[0];
         let mut owners = items(&object.metadata()["ownerReferences"]).to_vec();
-        let is_referenced = lifetime == Lifetime::Bound && self.can_reference(object.key());
+        let is_referenced = lifetime == Lifetime::Bound && can_reference(self, object.key());
         owners.retain(|owner| is_referenced || owner["uid"] != *uid);
         if is_referenced && owners.iter().all(|owner| owner["uid"] != *uid) {
             owners.push(json!({
@@ -150,21 +107,13 @@ impl Owner {
         }
     }
 
-    /// The parent that a child's annotation names. It routes events, and proves nothing.
-    #[doc(hidden)]
-    pub fn named_parent(child: &Object) -> Option<ObjectKey> {
-        let parts: Vec<_> = child.annotation(names::PARENT)?.split('/').collect();
-        let [group, kind, namespace, name, _] = parts[..] else { return None };
-        Some(ObjectKey::new(group, kind, Some(namespace).filter(|it| !it.is_empty()), name))
-    }
-
     /// Who `live` belongs to.
     pub fn claim(&self, live: &Object) -> Claim {
         if applied_entry(live, &self.manager).is_some_and(|entry| self.is_marked(entry, live)) {
             return Claim::Ours;
         }
         let is_us = |id: &str| self.ids.iter().any(|ours| ours == id);
-        let named = Self::named_parent(live);
+        let named = named_parent(live);
         let is_namesake =
             self.parent.as_deref().is_some_and(|(key, _)| named.as_ref() == Some(key));
         let owners = items(&live.metadata()["ownerReferences"]);
@@ -202,7 +151,7 @@ impl Owner {
 
     /// Any one mark will do, so that a child whose labels were wiped is still repaired.
     fn is_marked(&self, entry: &Value, live: &Object) -> bool {
-        let (label, ids) = self.label();
+        let (label, ids) = owner_label(self);
         if holds(entry, &["metadata", "labels", label]) {
             return ids.iter().any(|id| live.label(label) == Some(id));
         }
@@ -215,6 +164,50 @@ impl Owner {
             || (holds(entry, &["metadata", "annotations", names::PARENT])
                 && ids.iter().any(is_address))
     }
+}
+
+/// The label that marks the owner's objects, and the values that it can have.
+pub fn owner_label(owner: &Owner) -> (&'static str, &[String]) {
+    (if owner.parent.is_some() { names::OWNER } else { names::SET_MEMBER }, &owner.ids)
+}
+
+/// Whether `live` has the marks of this set and belongs to nobody, as after the restore of a
+/// backup. It may also be a copy of a member.
+pub fn is_restored(owner: &Owner, live: &Object) -> bool {
+    owner.is_set()
+        && live.label(names::SET_MEMBER) == Some(&owner.ids[0])
+        && live.annotation(names::SET).is_some()
+        && owner.claim(live) == Claim::Nobody
+}
+
+/// Whether Kubernetes allows an owner reference from `child`, and so can collect it.
+pub fn can_reference(owner: &Owner, child: &ObjectKey) -> bool {
+    let reaches =
+        |parent: &ObjectKey| parent.namespace.is_none() || parent.namespace == child.namespace;
+    owner.parent.as_deref().is_some_and(|(parent, _)| reaches(parent))
+}
+
+/// Whether `live` is marked to outlive its parent.
+pub fn is_kept(owner: &Owner, live: &Object) -> bool {
+    owner.ids.get(1).is_some_and(|kept| live.label(names::OWNER) == Some(kept))
+}
+
+/// Whether `live` should have an owner reference and has lost it, which is what deleting its
+/// parent with `--cascade=orphan` does.
+pub fn is_orphaned(owner: &Owner, live: &Object) -> bool {
+    can_reference(owner, live.key()) && !is_kept(owner, live) && !live.is_owned_by(&owner.ids[0])
+}
+
+/// Whether the owner's field manager holds fields of `live`, which has nobody's mark.
+pub fn has_applied_unmarked(owner: &Owner, live: &Object) -> bool {
+    live.label(owner_label(owner).0).is_none() && applied_entry(live, &owner.manager).is_some()
+}
+
+/// The parent that a child's annotation names. It routes events, and proves nothing.
+pub fn named_parent(child: &Object) -> Option<ObjectKey> {
+    let parts: Vec<_> = child.annotation(names::PARENT)?.split('/').collect();
+    let [group, kind, namespace, name, _] = parts[..] else { return None };
+    Some(ObjectKey::new(group, kind, Some(namespace).filter(|it| !it.is_empty()), name))
 }
 
 fn rival(live: &Object) -> Option<&str> {
@@ -246,7 +239,8 @@ mod tests {
         manager: &str,
         operation: &str,
     ) -> Object {
-        let fields = json!({"f:metadata": {"f:labels": {format!("f:{}", owner.label().0): {}}}});
+        let fields =
+            json!({"f:metadata": {"f:labels": {format!("f:{}", owner_label(owner).0): {}}}});
         let entry = json!({"manager": manager, "operation": operation, "fieldsV1": fields});
         let metadata = json!({"name": "c", "namespace": namespace, "managedFields": [entry]});
         let mut child =

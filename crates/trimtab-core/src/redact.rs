@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 use similar::TextDiff;
 
-use crate::{ObjectKey, names};
+use crate::{ObjectKey, names, text::is_qualified_name};
 
 const HIDDEN: &str = "(hidden)";
 const HIDDEN_KEY: &str = "(hidden key)";
@@ -128,7 +128,7 @@ impl Safe {
 
 /// Whether `key` could name a field, a label or an entry of `data`.
 fn is_name(key: &str) -> bool {
-    names::is_qualified_name(key)
+    is_qualified_name(key)
         || key.len() <= 253 && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
@@ -141,7 +141,7 @@ fn is_known(name: &str) -> bool {
 fn is_secret_type(value: &Value) -> bool {
     let text = value.as_str().unwrap_or_default();
     let has_domain = text.split_once('/').is_some_and(|(domain, _)| domain.contains('.'));
-    text == "Opaque" || has_domain && names::is_qualified_name(text)
+    text == "Opaque" || has_domain && is_qualified_name(text)
 }
 
 fn has_only_keys(value: &Value) -> bool {

@@ -127,7 +127,7 @@ fn fold_string_data(secret: &mut Value) -> Result<(), String> {
             Some(_) => return Err(format!("{field} is not a map; write it as key: value")),
         };
         for (name, value) in entries {
-            let place = || format!("{field}.{}", crate::printable(&name));
+            let place = || format!("{field}.{}", crate::text::printable(&name));
             let Value::String(text) = value else {
                 return Err(format!("{} is not a string; put it in quotes", place()));
             };

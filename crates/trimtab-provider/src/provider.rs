@@ -10,7 +10,10 @@ use trimtab_controller::{
     Component, Controller, Env, Error, IntoComponent, Needs, Operator, Preview, Result, Run,
     Tenancy, Trigger, Typed,
 };
-use trimtab_core::{Object, names};
+use trimtab_core::{
+    Object,
+    internal::text::{is_label_value, is_qualified_name},
+};
 use trimtab_runtime::Kind;
 
 use crate::{ControllerMap, ControllerSet, Starter, pass::Tenants, set::Member};
@@ -202,7 +205,7 @@ impl<S: Starter> Provider<S> {
 impl<S: Starter> Run for Provider<S> {
     fn needs(&self) -> Result<Needs> {
         if let Some(name) =
-            self.finalizer.iter().chain([&self.label]).find(|it| !names::is_qualified_name(it))
+            self.finalizer.iter().chain([&self.label]).find(|it| !is_qualified_name(it))
         {
             return Err(Error::permanent(format!(
                 "{name:?} cannot be a finalizer or a label's key; write it like example.com/tenant"
@@ -254,7 +257,7 @@ impl<S: Starter> Run for Provider<S> {
 impl<S: Starter> Running<S> {
     pub(crate) fn tenancy(&self, config: &Object) -> Result<Tenancy> {
         let key = config.key();
-        if !names::is_label_value(&key.name) {
+        if !is_label_value(&key.name) {
             return Err(Error::permanent(format!(
                 "no label can name {key}; create it with a name of at most 63 characters"
             )));

@@ -6,7 +6,11 @@ use std::{
 };
 
 use trimtab_controller::{Error, Needs, Result, is_free_condition};
-use trimtab_core::{Object, ObjectKey, Readiness, names};
+use trimtab_core::{
+    Object, ObjectKey, Readiness,
+    internal::text::{is_label_value, is_qualified_name},
+    names,
+};
 use trimtab_runtime::{Kind, Policy};
 
 use crate::{
@@ -106,7 +110,7 @@ impl<P: Parent, D: Send + 'static> Graph<P, D> {
         let fail = |problem: String| Err(Error::permanent(problem));
         for (index, Node { name, condition, kinds, after, .. }) in self.steps.iter().enumerate() {
             let earlier = &self.steps[..index];
-            if name.is_empty() || !names::is_label_value(name) || name == TEARDOWN {
+            if name.is_empty() || !is_label_value(name) || name == TEARDOWN {
                 return fail(format!(
                     "{name:?} cannot name a step; use at most 63 letters, digits and '-', other than {TEARDOWN:?}"
                 ));
@@ -132,17 +136,13 @@ impl<P: Parent, D: Send + 'static> Graph<P, D> {
             }
         }
         if let Some(manager) =
-            self.manager.as_ref().filter(|it| it.is_empty() || !names::is_label_value(it))
+            self.manager.as_ref().filter(|it| it.is_empty() || !is_label_value(it))
         {
             return fail(format!(
                 "{manager:?} cannot be the field manager; use at most 63 letters, digits and '-'"
             ));
         }
-        match self
-            .finalizer
-            .as_ref()
-            .filter(|it| !it.contains('/') || !names::is_qualified_name(it))
-        {
+        match self.finalizer.as_ref().filter(|it| !it.contains('/') || !is_qualified_name(it)) {
             Some(finalizer) => fail(format!(
                 "{finalizer:?} cannot be a finalizer; write it like example.com/cleanup"
             )),

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{ConfigMap, PodTemplateSpec, Secret};
 use serde_json::{Value, json};
 use trimtab_controller::{Error, Result};
-use trimtab_core::{fingerprint, names};
+use trimtab_core::{internal::applying::fingerprint, names};
 
 /// Annotates `template` so that it changes, and its workload rolls, when `config`'s data does.
 /// Call it once for each input, always in the same order.

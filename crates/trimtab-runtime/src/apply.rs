@@ -1,6 +1,12 @@
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
-use trimtab_core::{Desired, Object, Preparation, foreign_fields, printable};
+use trimtab_core::{
+    Desired, Object, Preparation,
+    internal::{
+        applying::{drops_immutable, foreign_fields, is_pinned, narrow, yield_to},
+        text::printable,
+    },
+};
 
 use crate::{Error, Kind, Kubernetes, Result, Served, contention::Contention, refusal::Purpose};
 
@@ -70,7 +76,7 @@ impl Kubernetes {
             Expect::This(live) | Expect::Exactly(live) => Some(live),
             Expect::Anything | Expect::Nothing => None,
         };
-        if let Some(field) = live.and_then(|live| desired.drops_immutable(live)) {
+        if let Some(field) = live.and_then(|live| drops_immutable(desired, live)) {
             let (key, fields) = (key.clone().into(), vec![field.to_owned()]);
             return Err(Error::Immutable { key, fields, obstacle: None });
         }
@@ -81,14 +87,14 @@ impl Kubernetes {
             && key.is_built_in()
             && let Some(live) = live
             && let Some(now) = self.get(served, key).await?.filter(|now| now.uid() == live.uid())
-            && let yielding = desired.yield_to(&now)?
+            && let yielding = yield_to(desired, &now)?
             && yielding.object() != desired.object()
         {
             stored = self.send_apply(served, &yielding, expect, dry_run).await;
         }
         match (stored, live) {
             (Err(Error::Immutable { key, fields, obstacle }), Some(live)) => {
-                Err(Error::Immutable { key, fields: desired.narrow(live, fields), obstacle })
+                Err(Error::Immutable { key, fields: narrow(desired, live, fields), obstacle })
             }
             (Err(Error::Invalid { request, mut message, fields }), _) => {
                 if message.contains("already allocated") {
@@ -124,7 +130,7 @@ impl Kubernetes {
             }
             Expect::This(live) | Expect::Exactly(live) => {
                 body["metadata"]["uid"] = live.uid().into();
-                if (desired.is_pinned() || matches!(expect, Expect::Exactly(_))) && !dry_run {
+                if (is_pinned(desired) || matches!(expect, Expect::Exactly(_))) && !dry_run {
                     body["metadata"]["resourceVersion"] = live.resource_version().into();
                 }
                 "update"

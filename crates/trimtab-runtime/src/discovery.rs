@@ -10,7 +10,7 @@ use kube::{
 };
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use trimtab_core::names;
+use trimtab_core::internal::text::is_domain;
 
 use crate::{Error, Kind, Kubernetes, Result, refusal::Purpose};
 
@@ -69,7 +69,7 @@ impl Kubernetes {
             return Ok(Some(served));
         }
         let ApiResource { group, version, api_version, .. } = kind.resource();
-        if !names::is_domain(version) || !(group.is_empty() || names::is_domain(group)) {
+        if !is_domain(version) || !(group.is_empty() || is_domain(group)) {
             return Err(Error::Usage(format!(
                 "{kind} has a malformed apiVersion; write it like v1 or apps/v1"
             )));

@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use trimtab_core::{ObjectKey, printable};
+use trimtab_core::{ObjectKey, internal::text::printable};
 
 use crate::Kind;
 

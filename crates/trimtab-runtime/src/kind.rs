@@ -9,7 +9,7 @@ use kube::{
     Resource,
     core::{ApiResource, ClusterResourceScope, GroupVersionKind},
 };
-use trimtab_core::{Object, ObjectKey, printable};
+use trimtab_core::{Object, ObjectKey, internal::text::printable};
 
 /// A kind at one API version, whether or not a cluster serves it.
 ///

@@ -5,7 +5,7 @@ use http::{Request, Response, StatusCode};
 use kube::{Client, Config, client::Body, core::Status};
 use serde::de::DeserializeOwned;
 use trimtab_client::Connection;
-use trimtab_core::printable;
+use trimtab_core::internal::text::printable;
 
 use crate::{
     Error, Result,

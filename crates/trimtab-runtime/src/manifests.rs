@@ -14,8 +14,9 @@ use std::{
 
 use trimtab_core::{
     Action, Object, Plan,
+    internal::text::printable,
     manifest::{self, Document, Location},
-    printable, yaml,
+    yaml,
 };
 
 use crate::{Error, Result};

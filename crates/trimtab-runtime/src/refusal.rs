@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kube::core::{Status, response::StatusCause};
-use trimtab_core::{ObjectKey, printable};
+use trimtab_core::{ObjectKey, internal::text::printable};
 
 use crate::{Error, Kind};
 

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
 use kube::core::{ApiResource, GroupVersionKind};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use trimtab_core::printable;
+use trimtab_core::internal::text::printable;
 
 use crate::{Error, Kind, Kubernetes, Result, Served, contention::Contention, refusal::Purpose};
 

@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube::core::{Expression, Selector, SelectorExt};
 use trimtab_core::{
     Object,
-    names::{is_label_value, is_qualified_name},
+    internal::text::{is_label_value, is_qualified_name},
 };
 
 use crate::{Error, Result};

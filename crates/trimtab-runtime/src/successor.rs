@@ -3,7 +3,10 @@
 use k8s_openapi::api::core::v1::Service;
 use kube::{api::PostParams, core::Selector};
 use serde_json::Value;
-use trimtab_core::{Desired, Object, addresses, beside, fits_quota};
+use trimtab_core::{
+    Desired, Object,
+    internal::applying::{addresses, beside, fits_quota},
+};
 
 use crate::{Error, Kind, Kubernetes, Result, Served, refusal::Purpose};
 

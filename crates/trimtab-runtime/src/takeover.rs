@@ -1,7 +1,11 @@
 //! The write that hands other managers' fields to ours, and what an apply leaves after it.
 
 use serde_json::{Value, json};
-use trimtab_core::{Desired, Object, hand_over, has_manager, merged, names, restorers};
+use trimtab_core::{
+    Desired, Object,
+    internal::handover::{hand_over, has_manager, merged, restorers},
+    names,
+};
 
 use crate::{Kubernetes, Result};
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use trimtab_core::printable;
+use trimtab_core::internal::text::printable;
 
 use super::spec::{Consumed, JobSpecs, Provided, Spec};
 use super::{Instance, Link, Links};

@@ -21,7 +21,7 @@ use kube::{
 };
 use serde_json::json;
 use trimtab_controller::{Error, Result};
-use trimtab_core::{Claim, Object, ObjectKey, Owner};
+use trimtab_core::{Claim, Object, ObjectKey, Owner, internal::ownership::is_kept};
 use trimtab_runtime::Kind;
 
 use super::{BOSHDeployment, MANAGER};
@@ -101,7 +101,7 @@ pub(super) fn is_captive(deployment: &BOSHDeployment, object: &Object) -> Result
         return Ok(false);
     }
     let owner = of(deployment)?;
-    Ok(owner.keeps(object) || owner.claim(object) != Claim::Ours)
+    Ok(is_kept(&owner, object) || owner.claim(object) != Claim::Ours)
 }
 
 pub(super) fn of(deployment: &BOSHDeployment) -> Result<Owner> {

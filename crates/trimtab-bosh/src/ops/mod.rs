@@ -5,7 +5,7 @@ pub(crate) mod walk;
 use std::fmt;
 
 use serde_json::Value;
-use trimtab_core::printable;
+use trimtab_core::internal::text::{item_lines, printable};
 
 use crate::error::{Error, Result};
 use crate::field::{self, Field};
@@ -55,7 +55,7 @@ impl Ops {
             let expected = "a list of operations, each starting with \"- type:\"";
             return Err(Field::root(&place, &document.value).expected(expected));
         };
-        let numbered = items.iter().zip(&document.item_lines).zip(1usize..);
+        let numbered = items.iter().zip(item_lines(&document)).zip(1usize..);
         let operations = numbered.map(|((item, line), number)| {
             Operation::read(&format!("{source}:{line}: operation {number}"), item)
         });

@@ -10,7 +10,11 @@ use std::{
 use clap::{Args, CommandFactory, FromArgMatches, Parser, ValueEnum};
 use kube::core::Selector;
 use tracing_subscriber::EnvFilter;
-use trimtab_core::{Plan, printable, yaml};
+use trimtab_core::{
+    Plan,
+    internal::text::{printable, styled},
+    yaml,
+};
 use trimtab_runtime::parse_selector;
 
 use super::{Install, Operator};
@@ -250,7 +254,7 @@ fn print_plan(previews: Vec<Preview>) -> Result<u8> {
             let local =
                 if preview.local { " (local diff: these credentials may not dry-run)" } else { "" };
             text += &format!("# {}{step}{provisional}{local}\n", preview.parent);
-            text.extend(preview.plan.changed().map(|change| change.styled()));
+            text.extend(preview.plan.changed().map(styled));
             if let Some(stop) = &preview.stop {
                 failures += usize::from(!stop.is_wait());
                 text += &format!(

@@ -37,7 +37,11 @@ pub(super) fn lease_name(operator: &str, scope: &Scope, selector: &kube::core::S
     }
     format!(
         "{operator}-{}",
-        &trimtab_core::fingerprint(None, "", &serde_json::json!([namespaces, terms]))[..10]
+        &trimtab_core::internal::applying::fingerprint(
+            None,
+            "",
+            &serde_json::json!([namespaces, terms])
+        )[..10]
     )
 }
 

@@ -13,7 +13,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use kube::{Client, core::Selector};
 use tokio::net::TcpListener;
-use trimtab_core::names;
+use trimtab_core::internal::text::{is_domain, is_label_value};
 use trimtab_runtime::Scope;
 
 #[cfg(feature = "cli")]
@@ -137,9 +137,7 @@ impl Operator {
     /// Checks how the operator is put together, and sums up what its components need.
     fn needs(&self) -> Result<Needs> {
         let fail = |problem: String| Err(Error::permanent(problem));
-        let is_label = |name: &str| {
-            names::is_domain(name) && names::is_label_value(name) && !name.contains('.')
-        };
+        let is_label = |name: &str| is_domain(name) && is_label_value(name) && !name.contains('.');
         if let Some(name) = self.scope.names().chain([&*self.name]).find(|name| !is_label(name)) {
             return fail(format!(
                 "{name:?} cannot name an operator or a namespace; use at most 63 of a-z, 0-9 and '-'"

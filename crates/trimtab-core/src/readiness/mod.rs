@@ -7,7 +7,10 @@ mod custom;
 use std::fmt;
 
 use self::conditions::{Conditions, explain, is_outdated, unobserved};
-use crate::{Object, names, printable};
+use crate::{
+    Object, names,
+    text::{is_qualified_name, printable},
+};
 
 /// How far an object has come.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -107,7 +110,7 @@ fn by_status(live: &Object, rule: impl FnOnce() -> Readiness) -> Readiness {
 }
 
 fn by_annotation(live: &Object, rule: &str) -> Readiness {
-    match rule.strip_prefix("condition=").filter(|type_| names::is_qualified_name(type_)) {
+    match rule.strip_prefix("condition=").filter(|type_| is_qualified_name(type_)) {
         Some(type_) => Conditions::of(live).expect(&[type_]),
         None => Failed(format!(
             "its annotation {} has an unknown value; write exists or condition=TYPE",

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
-use super::Document;
+use super::document::Document;
 use super::error::{Cause, Fault};
 use super::scalar::Scalar;
 use super::tape::{Node, Tape};

@@ -16,6 +16,7 @@
 mod budget;
 mod build;
 mod decode;
+pub(crate) mod document;
 mod error;
 mod json;
 mod respell;
@@ -24,34 +25,11 @@ mod scan;
 mod tape;
 mod write;
 
-use std::fmt;
-
-use serde_json::Value;
-
 pub use budget::Budget;
+pub use document::Document;
 pub use error::Error;
 pub use tape::{MAX_BYTES, MAX_DEPTH};
 pub use write::to_string;
-
-/// One document of a YAML or JSON stream.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct Document {
-    /// The content, with aliases copied and merge keys resolved.
-    pub value: Value,
-    /// The line on which the content starts, from 1.
-    pub line: usize,
-    /// The line of each item, where the document is a list or has one under the key `items`.
-    #[doc(hidden)]
-    pub item_lines: Vec<usize>,
-}
-
-/// Leaves out the content, which may be secret.
-impl fmt::Debug for Document {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Document").field("line", &self.line).finish_non_exhaustive()
-    }
-}
 
 /// Reads every document of `bytes`, skipping those that are blank or null.
 ///

@@ -1,7 +1,11 @@
 use std::collections::{BTreeMap, HashSet};
 
 use trimtab_controller::{Error, Result};
-use trimtab_core::{Action, Change, Lifetime, Object, Plan, Readiness, names};
+use trimtab_core::{
+    Action, Change, Lifetime, Object, Plan, Readiness,
+    internal::ownership::{can_reference, is_kept, is_orphaned},
+    names,
+};
 use trimtab_runtime::{Convergence, Depth, Error as RuntimeError, Kind, Policy};
 
 use crate::{Child, Context, Parent, erased::to_objects, graph::TEARDOWN, run::verdict};
@@ -72,7 +76,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         let outlives = self.node().is_some_and(|node| node.policy.lifetime == Lifetime::Kept);
         let children = || plan.entries().iter().filter(|change| change.desired().is_some());
         if !pass.parent().is_terminating() {
-            if !outlives && children().any(|change| !owner.can_reference(change.key())) {
+            if !outlives && children().any(|change| !can_reference(owner, change.key())) {
                 pass.add_finalizer(&self.run.finalizer()).await?;
             }
             if plan.to_apply().next().is_some() {
@@ -80,7 +84,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
                 // we may hear of the child first. Putting one back would get the child deleted.
                 let may_replace = self.node().is_some_and(|node| node.policy.replace);
                 let mut live = plan.changed().filter_map(Change::live);
-                pass.confirm_parent(live.any(|live| may_replace || owner.has_released(live)))
+                pass.confirm_parent(live.any(|live| may_replace || is_orphaned(owner, live)))
                     .await?;
             }
         }
@@ -214,7 +218,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     /// Whether `child` is marked to be kept, or its step has come to keep its children.
     pub(crate) fn keeps(&self, child: &Object) -> bool {
         let graph = &self.run.graph;
-        self.run.owner.keeps(child)
+        is_kept(&self.run.owner, child)
             || graph
                 .step_of(child)
                 .is_some_and(|step| graph.steps[step].policy.lifetime == Lifetime::Kept)

@@ -2,7 +2,10 @@
 
 use futures::{StreamExt, stream};
 use trimtab_controller::{Error, Preview, Result};
-use trimtab_core::{Action, Object, ObjectKey, Plan, by_deletion_turn, deletion_turn};
+use trimtab_core::{
+    Action, Object, ObjectKey, Plan,
+    internal::deletion::{by_deletion_turn, deletion_turn},
+};
 
 use crate::{Context, Parent, graph::is_from_hook};
 

@@ -3,7 +3,10 @@
 use std::collections::HashSet;
 
 use trimtab_controller::Result;
-use trimtab_core::{Change, Object, Plan};
+use trimtab_core::{
+    Change, Object, Plan,
+    internal::ownership::{can_reference, is_kept, is_orphaned},
+};
 
 use super::prune;
 use crate::{
@@ -56,11 +59,11 @@ async fn doomed<P: Parent, D: Send + 'static>(cx: &Context<P, D>) -> Result<Vec<
     let (owner, mut children) = (&cx.run.owner, cx.convergence(|_| true).owned(|_| false).await?);
     // The `orphan` finalizer may have come and gone while nobody ran; the stripped references stay.
     let is_bound = |child: &&Object| {
-        owner.can_reference(child.key()) && !owner.keeps(child) && !is_from_hook(child)
+        can_reference(owner, child.key()) && !is_kept(owner, child) && !is_from_hook(child)
     };
     let bound: Vec<_> = children.iter().filter(is_bound).collect();
     if cx.pass().is_orphaning()
-        || (!bound.is_empty() && bound.iter().all(|child| owner.has_released(child)))
+        || (!bound.is_empty() && bound.iter().all(|child| is_orphaned(owner, child)))
     {
         return Ok(Vec::new());
     }
@@ -69,8 +72,8 @@ async fn doomed<P: Parent, D: Send + 'static>(cx: &Context<P, D>) -> Result<Vec<
     children.retain(|child| {
         !(cx.keeps(child)
             || child.is_protected()
-            || owner.has_released(child)
-            || (is_from_hook(child) && owner.can_reference(child.key())))
+            || is_orphaned(owner, child)
+            || (is_from_hook(child) && can_reference(owner, child.key())))
     });
     let mut plan: Plan = children.into_iter().map(Change::delete).collect();
     prune::spare(cx, &mut plan).await?;

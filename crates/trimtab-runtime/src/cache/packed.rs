@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::{Map, Value, value::RawValue};
-use trimtab_core::{Object, ObjectKey, Owner, names};
+use trimtab_core::{Object, ObjectKey, internal::ownership::named_parent, names};
 
 use super::{Cached, Name, text::Text};
 use crate::{Kind, read::with_kind};
@@ -39,7 +39,7 @@ impl Packed {
             outdated: head.generation() != observed,
             terminating: head.is_terminating(),
             owner: head.label(names::OWNER).or(head.label(names::SET_MEMBER)).map(Into::into),
-            parent: Owner::named_parent(head),
+            parent: named_parent(head),
             json: Text::Plain(json),
         }
     }

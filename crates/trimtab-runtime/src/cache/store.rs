@@ -10,7 +10,7 @@ use kube::core::Selector;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
-use trimtab_core::{Object, ObjectKey, Owner};
+use trimtab_core::{Object, ObjectKey, Owner, internal::ownership::owner_label};
 
 use super::{
     Cached, Event, Name, Scope, Writer,
@@ -155,7 +155,7 @@ impl Store {
     /// The objects that carry `owner`'s label, which does not prove them its own.
     pub(crate) fn labelled(&self, owner: &Owner) -> Vec<Cached> {
         let index = self.shared.index.lock();
-        owner.label().1.iter().flat_map(|id| index.labelled(id)).cloned().collect()
+        owner_label(owner).1.iter().flat_map(|id| index.labelled(id)).cloned().collect()
     }
 
     /// Calls `listener` for each later change. It must be quick and must not block.

@@ -1,6 +1,12 @@
 use std::{collections::BTreeMap, time::Duration};
 
-use trimtab_core::{Action, Change, Desired, Object, Plan, rank};
+use trimtab_core::{
+    Action, Change, Desired, Object, Plan,
+    internal::{
+        applying::{needs_second_apply, rank, rebase},
+        changes::{adopt, deferred_until, partly_done, record_stored, replan, require_replacement},
+    },
+};
 
 use super::{CONCURRENCY, Convergence, Depth, definitions::defined_by, in_order};
 use crate::{Error, Kind, Result, Served, apply::Expect, contention::Contention, takeover};
@@ -49,8 +55,8 @@ impl Convergence {
         let mut ranks = BTreeMap::<_, Vec<_>>::new();
         for change in plan.into_iter().filter(|change| change.desired().is_some()) {
             let own = rank(change.key());
-            let turn =
-                change.deferred().map_or((own, false), |after| (after.max(own), after >= own));
+            let turn = deferred_until(&change)
+                .map_or((own, false), |after| (after.max(own), after >= own));
             match change.action() {
                 Action::Unchanged => applied.done.extend([change]),
                 _ => ranks.entry(turn).or_default().push(change),
@@ -98,7 +104,7 @@ impl Convergence {
             self.cluster.await_served(&kind).await?;
         }
         let served = self.cluster.require(&kind).await?;
-        let is_deferred = change.deferred().is_some();
+        let is_deferred = deferred_until(&change).is_some();
         let mut pauses = SETTLING.iter().filter(|_| is_new || is_deferred);
         let done = loop {
             match (self.converge(&served, change.clone(), written).await, pauses.next()) {
@@ -146,15 +152,15 @@ impl Convergence {
             }
             may_replace &= is_same || !self.is_announced;
             let adopts = live.as_ref().map_or(Ok(false), |live| self.admit(live))?;
-            let desired = desired.rebase(live.as_ref())?;
+            let desired = rebase(&desired, live.as_ref())?;
             let is_proved = live.as_ref().is_some_and(|live| desired.is_proved_by(live));
             // A replacement becomes an update again, as the object may no longer need it.
-            change = change.replan(desired, live);
+            change = replan(change, desired, live);
             if is_proved {
                 change.skip();
             }
             if adopts {
-                change.adopt();
+                adopt(&mut change);
             }
             self.note_takeover(&mut change);
         }
@@ -172,7 +178,7 @@ impl Convergence {
             (Action::Update, Some(live)) => {
                 match self.update(served, &desired, &live, change, written).await {
                     Err(Error::Immutable { fields, .. }) => {
-                        change.replace(fields);
+                        require_replacement(change, fields);
                         if !may_replace {
                             // The next plan is to ask again, and name the replacement.
                             self.memory.retain(|key| key != live.key());
@@ -193,7 +199,7 @@ impl Convergence {
             (Action::Create, lingering) => self.create(served, &desired, lingering).await?,
             _ => return Ok(()),
         };
-        change.record(stored);
+        record_stored(change, stored);
         Ok(())
     }
 
@@ -226,7 +232,8 @@ impl Convergence {
     ) -> Result<Object> {
         let live = match self.take_over(change).await {
             Ok(Some(taken)) => {
-                *written = Some(change.cut_short(Some(taken.clone()), "only its field managers"));
+                *written =
+                    Some(partly_done(change, Some(taken.clone()), "only its field managers"));
                 taken
             }
             // Nothing would remind a later pass to take the fields of an adopted object.
@@ -239,11 +246,13 @@ impl Convergence {
         };
         // Of two owners that adopt at once, the second must find the marks of the first.
         let expect = if change.adopts() { Expect::Exactly(&live) } else { Expect::This(&live) };
-        let stored = self.send(served, &desired.rebase(Some(&live))?, expect).await?;
-        if desired.needs_second_apply(&stored) && desired.differs(&live, &stored) {
+        let stored = self.send(served, &rebase(desired, Some(&live))?, expect).await?;
+        if needs_second_apply(desired, &live, &stored) {
             *written =
-                Some(change.cut_short(Some(stored.clone()), "an empty map is still missing"));
-            return self.send(served, &desired.rebase(Some(&stored))?, Expect::This(&stored)).await;
+                Some(partly_done(change, Some(stored.clone()), "an empty map is still missing"));
+            return self
+                .send(served, &rebase(desired, Some(&stored))?, Expect::This(&stored))
+                .await;
         }
         Ok(stored)
     }

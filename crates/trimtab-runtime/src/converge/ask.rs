@@ -2,7 +2,14 @@
 
 use std::collections::HashSet;
 
-use trimtab_core::{Action, Answer, Change, Desired, Object, ObjectKey, Plan, merged, restorers};
+use trimtab_core::{
+    Action, Answer, Change, Desired, Object, ObjectKey, Plan,
+    internal::{
+        applying::{rebase, surplus},
+        changes::note_leftover_fields,
+        handover::{merged, restorers},
+    },
+};
 
 use super::{Convergence, all, definitions::defined_by};
 use crate::{Error, Result, Served, apply::Expect, takeover};
@@ -22,7 +29,7 @@ impl Convergence {
                 return self.cluster.write(served, desired, Expect::This(live), true).await;
             };
             // As the apply will see it, so that left fields and create-once content are carried.
-            let desired = desired.rebase(Some(prepared))?;
+            let desired = rebase(desired, Some(prepared))?;
             // Only an apply finds unknown fields. What it finds in the merged object may be the
             // fault of a field that is about to go.
             match self.cluster.write(served, &desired, Expect::This(prepared), true).await {
@@ -43,7 +50,8 @@ impl Convergence {
         let replaced = plan.with(Action::Replace).filter_map(|it| it.desired().zip(it.live()));
         let attempts = replaced.map(|(desired, live)| async move {
             let served = self.cluster.require(&desired.object().into()).await?;
-            let checked = self.cluster.check_successor(&served, &desired.rebase(None)?, live).await;
+            let checked =
+                self.cluster.check_successor(&served, &rebase(desired, None)?, live).await;
             Ok(checked.err().map(|error| (desired.key().clone(), error)))
         });
         Ok(all(attempts.collect()).await?.into_iter().flatten().collect())
@@ -96,8 +104,8 @@ impl Convergence {
             Ok(without) => without,
             Err(_) => Object::new(merged(&prepared, desired))?,
         };
-        let fields = desired.surplus(stored, &without);
-        change.remark_on_fields(&fields, "which the restore set and the input lacks");
+        let fields = surplus(desired, stored, &without);
+        note_leftover_fields(change, &fields, "which the restore set and the input lacks");
         Ok(())
     }
 }

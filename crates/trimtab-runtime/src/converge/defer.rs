@@ -4,7 +4,13 @@
 //! be carried out.
 
 use serde_json::Value;
-use trimtab_core::{Action, Change, Object, ObjectKey, Plan, rank};
+use trimtab_core::{
+    Action, Change, Object, ObjectKey, Plan,
+    internal::{
+        applying::rank,
+        changes::{add_note, defer},
+    },
+};
 
 use super::{Convergence, definitions::defined_by};
 use crate::{Error, Kind, Result, Runtime};
@@ -43,8 +49,8 @@ impl Convergence {
         for change in plan.entries_mut() {
             if let Some((_, last, message)) = deferred.iter().find(|(key, ..)| *key == change.key())
             {
-                change.defer(rank(last));
-                change.remark(format!("refused for now, and tried after {last}: {message}"));
+                defer(change, rank(last));
+                add_note(change, format!("refused for now, and tried after {last}: {message}"));
             }
         }
         Error::join(errors)

@@ -13,7 +13,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
-use trimtab_core::{Change, Memory, Object, ObjectKey, Owner};
+use trimtab_core::{Change, Memory, Object, ObjectKey, Owner, internal::ownership::owner_label};
 
 pub(crate) use self::defer::repair_of;
 pub use self::{
@@ -113,7 +113,7 @@ impl Convergence {
         kinds: &[Kind],
         scope: &crate::Scope,
     ) -> (Vec<Store>, Vec<(Kind, Error)>) {
-        let (label, ids) = owner.label();
+        let (label, ids) = owner_label(owner);
         let selector =
             kube::core::Expression::In(label.to_owned(), ids.iter().cloned().collect()).into();
         let lists = kinds.iter().map(|kind| Store::list(cluster, kind, scope, &selector)).collect();

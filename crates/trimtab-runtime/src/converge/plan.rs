@@ -1,8 +1,14 @@
 use std::collections::HashSet;
 
 use trimtab_core::{
-    Answer, Change, Claim, Desired, MANIFEST_MANAGERS, Mode, Object, Plan, Preparation, classify,
-    has_manager, printable,
+    Answer, Change, Claim, Desired, Mode, Object, Plan, Preparation, classify,
+    internal::{
+        changes::adopt,
+        deletion::{contains, is_container},
+        handover::{MANIFEST_MANAGERS, has_manager},
+        ownership::{has_applied_unmarked, is_restored},
+        text::{is_domain, printable},
+    },
 };
 
 use super::{Convergence, Depth, all, definitions::defined_by};
@@ -30,7 +36,7 @@ impl Convergence {
             let given = object.key().namespace.clone().or_else(|| self.policy.namespace.clone());
             match (kinds.of(object).namespaced, given) {
                 (false, _) => object.set_namespace(None),
-                (true, Some(namespace)) if !trimtab_core::names::is_domain(&namespace) => {
+                (true, Some(namespace)) if !is_domain(&namespace) => {
                     return Err(Error::Usage(format!(
                         "{}: {namespace:?} cannot name a namespace; use lower-case letters, digits and '-'",
                         object.key()
@@ -86,11 +92,11 @@ impl Convergence {
         // A Namespace or a definition that is made again comes back empty.
         let going = found.iter().flatten().map(|(live, _)| live);
         let going: Vec<_> =
-            going.filter(|it| it.is_terminating() && it.is_container()).cloned().collect();
+            going.filter(|it| it.is_terminating() && is_container(it.key())).cloned().collect();
 
         let (mut desired, mut live, mut adopted) = (Vec::new(), Vec::new(), HashSet::new());
         for (object, found) in objects.into_iter().zip(found) {
-            let found = found.filter(|_| !going.iter().any(|it| it.holds(object.key())));
+            let found = found.filter(|_| !going.iter().any(|it| contains(it, object.key())));
             if let Some((_, true)) = &found {
                 adopted.insert(object.key().clone());
             }
@@ -129,7 +135,7 @@ impl Convergence {
 
         for change in plan.entries_mut() {
             if adopted.contains(change.key()) {
-                change.adopt();
+                adopt(change);
             }
             if is_forced && !self.policy.create_once {
                 change.force();
@@ -143,7 +149,7 @@ impl Convergence {
             Box::pin(self.defer(&mut plan, refusals)).await?;
         }
         let is_restored = |change: &&mut Change| {
-            asks && change.adopts() && change.live().is_some_and(|it| self.owner.is_restored(it))
+            asks && change.adopts() && change.live().is_some_and(|it| is_restored(&self.owner, it))
         };
         let restored = plan.entries_mut().iter_mut().filter(is_restored);
         all(restored.map(|change| self.name_restored_fields(change)).collect()).await?;
@@ -191,13 +197,13 @@ impl Convergence {
             Claim::Other(owner) => Err(Error::Foreign { key: key().into(), owner }),
             Claim::Nobody
                 if self.policy.adopt
-                    || self.owner.is_restored(live)
+                    || is_restored(&self.owner, live)
                     || has_manager(live, self.owner.manager(), &former) =>
             {
                 Ok(true)
             }
             // A takeover that got the former manager's fields, and was cut off before its apply.
-            Claim::Nobody if !former.is_empty() && self.owner.has_applied_unmarked(live) => {
+            Claim::Nobody if !former.is_empty() && has_applied_unmarked(&self.owner, live) => {
                 Ok(true)
             }
             _ => Err(Error::Unowned(key())),
@@ -227,7 +233,7 @@ impl Convergence {
     pub(super) fn former_managers(&self, live: &Object, adopts: bool) -> Vec<&str> {
         let named = self.policy.former_managers.iter().map(String::as_str);
         // Whatever restored an object also holds what controllers had set in it.
-        let adopts = adopts && !self.owner.is_restored(live);
+        let adopts = adopts && !is_restored(&self.owner, live);
         named.chain(MANIFEST_MANAGERS.iter().copied().filter(|_| adopts)).collect()
     }
 

@@ -2,8 +2,15 @@ use std::collections::{BTreeMap, HashSet};
 
 use kube::api::PropagationPolicy;
 use trimtab_core::{
-    Action, Change, Claim, Deletion, Object, ObjectKey, Plan, by_deletion_turn, controlled_by,
-    is_aggregated,
+    Action, Change, Claim, Object, ObjectKey, Plan,
+    internal::{
+        changes::{add_note, cancel_delete},
+        deletion::{
+            Deletion, by_deletion_turn, cancel_unsafe_deletes, controlled_by, foreign_controller,
+            is_aggregated, protection,
+        },
+        ownership::{is_kept, is_restored, owner_label},
+    },
 };
 
 use super::{Applied, CONCURRENCY, Convergence, in_order};
@@ -48,9 +55,9 @@ impl Convergence {
     /// As [`owned`](Self::owned).
     pub async fn unwanted(&self, desired: impl Fn(&ObjectKey) -> bool) -> Result<Plan> {
         let owned = self.owned(desired).await?.into_iter();
-        let unwanted = owned.filter(|live| !live.is_terminating() && !self.owner.keeps(live));
+        let unwanted = owned.filter(|live| !live.is_terminating() && !is_kept(&self.owner, live));
         let mut plan = unwanted.map(Change::delete).collect();
-        self.owner.spare(&mut plan, &[]);
+        cancel_unsafe_deletes(&self.owner, &mut plan, &[]);
         Ok(plan)
     }
 
@@ -66,7 +73,7 @@ impl Convergence {
             let planned: HashSet<_> = plan.entries().iter().map(Change::key).collect();
             let mut others = self.owned(|key| planned.contains(key)).await?;
             others.extend(self.indirect_owners(plan, &others).await?);
-            self.owner.spare(plan, &others);
+            cancel_unsafe_deletes(&self.owner, plan, &others);
         }
         Ok(())
     }
@@ -76,10 +83,10 @@ impl Convergence {
     async fn indirect_owners(&self, plan: &Plan, others: &[Object]) -> Result<Vec<Object>> {
         let live = plan.entries().iter().filter_map(Change::live).chain(others);
         let mut known: HashSet<_> = live.filter_map(Object::uid).map(str::to_owned).collect();
-        known.extend(self.owner.label().1.iter().cloned());
+        known.extend(owner_label(&self.owner).1.iter().cloned());
         let is_wanted = |change: &&Change| {
             change.desired().is_some()
-                || change.live().is_some_and(|it| self.owner.protection(it).is_some())
+                || change.live().is_some_and(|it| protection(&self.owner, it).is_some())
         };
         let wanted = plan.entries().iter().filter(is_wanted).filter_map(Change::live);
         let (mut dependents, mut owners) =
@@ -118,13 +125,13 @@ impl Convergence {
                 let result = match self.send_delete(&live).await {
                     Err(error) => return (Vec::new(), Err(error)),
                     Ok(Deleted::Spared(reason)) => {
-                        change.spare(reason);
+                        cancel_delete(&mut change, reason);
                         Ok(())
                     }
                     Ok(Deleted::Sent(lingering)) => self.await_gone(lingering).await,
                 };
                 if result.is_err() {
-                    change.remark("it is still being deleted".into());
+                    add_note(&mut change, "it is still being deleted".into());
                 }
                 self.progress.iter().for_each(|report| report(&change));
                 (vec![change], result)
@@ -175,14 +182,14 @@ impl Convergence {
     /// Whoever planned the delete has judged the controller that the object had then.
     fn reason_to_spare(&self, live: &Object, planned: &Object) -> Option<String> {
         let owner = &self.owner;
-        if !(self.is_ours(live) || (self.policy.adopt && owner.is_restored(live)))
-            || owner.keeps(live)
+        if !(self.is_ours(live) || (self.policy.adopt && is_restored(owner, live)))
+            || is_kept(owner, live)
         {
             return Some("no longer ours to delete".into());
         }
-        let controller = owner.foreign_controller(live);
-        let is_new = controller != owner.foreign_controller(planned);
-        owner.protection(live).or(controller.filter(|_| is_new).map(controlled_by))
+        let controller = foreign_controller(owner, live);
+        let is_new = controller != foreign_controller(owner, planned);
+        protection(owner, live).or(controller.filter(|_| is_new).map(controlled_by))
     }
 
     /// Waits for a deleted object to go, if the policy has patience.

@@ -4,7 +4,17 @@ use std::time::Duration;
 
 use serde_json::json;
 use tokio::time::Instant;
-use trimtab_core::{Change, Deletion, Desired, Loss, Object, controlled_by, uses};
+use trimtab_core::{
+    Change, Desired, Loss, Object,
+    internal::{
+        applying::rebase,
+        changes::partly_done,
+        deletion::{
+            Deletion, contains, controlled_by, deletion_of, foreign_controller, is_container,
+            protection, uses,
+        },
+    },
+};
 
 use super::{Convergence, apply::SETTLING};
 use crate::{Error, Result, Served, takeover::REPLACER};
@@ -17,14 +27,14 @@ impl Convergence {
     pub(crate) async fn check_replacement(&self, change: &Change) -> Result<()> {
         let Some((desired, live)) = change.desired().zip(change.live()) else { return Ok(()) };
         let owner = &self.owner;
-        let protection = owner.protection(live).or_else(|| owner.protection(desired.object()));
-        let may_be_needed = live.is_container() || change.destroys().contains(&Loss::Data);
+        let protected = protection(owner, live).or_else(|| protection(owner, desired.object()));
+        let may_be_needed = is_container(live.key()) || change.destroys().contains(&Loss::Data);
         let members = if may_be_needed { self.owned(|_| false).await? } else { Vec::new() };
-        let obstacle = if let Some(protection) = protection {
+        let obstacle = if let Some(protection) = protected {
             Some(format!(
                 "it is {protection}; undo that change, or first apply it without the mark"
             ))
-        } else if let Some(controller) = owner.foreign_controller(live) {
+        } else if let Some(controller) = foreign_controller(owner, live) {
             Some(format!("it is {}; undo that change", controlled_by(controller)))
         } else if change.adopts() {
             Some("it is not adopted yet; first apply it without that change".into())
@@ -40,7 +50,7 @@ impl Convergence {
                 user.key()
             ))
         } else {
-            let member = members.iter().map(Object::key).find(|key| live.holds(key));
+            let member = members.iter().map(Object::key).find(|key| contains(live, key));
             member.map(|key| {
                 format!("that would destroy {key}; undo that change, or prune both first")
             })
@@ -61,17 +71,17 @@ impl Convergence {
         change: &Change,
         written: &mut Option<Change>,
     ) -> Result<Object> {
-        let successor = desired.rebase(None)?;
+        let successor = rebase(desired, None)?;
         self.cluster.check_successor(served, &successor, live).await?;
         self.check_replacement(change).await?;
 
-        let deletion = change.deletion().unwrap_or(Deletion::Cascade);
+        let deletion = deletion_of(change).unwrap_or(Deletion::Cascade);
         let live = match deletion {
             Deletion::ScaleDownAndOrphan => self.scale_down(served, live, change, written).await?,
             _ => live.clone(),
         };
         let lingering = self.remove(served, &live, deletion).await?;
-        *written = Some(change.cut_short(None, "its successor is not created yet"));
+        *written = Some(partly_done(change, None, "its successor is not created yet"));
 
         // A quota counts the predecessor until its controller has seen it go.
         let mut pauses = SETTLING.iter();
@@ -103,7 +113,8 @@ impl Convergence {
                 wanted.map(|(path, value)| json!({"op": "add", "path": path, "value": value}));
             let patch = self.cluster.patch(&live, REPLACER, operations.into(), false);
             live = self.store(&live)?.record(key, self.writer, patch).await?;
-            *written = Some(change.cut_short(Some(live.clone()), "scaled to zero, to be replaced"));
+            *written =
+                Some(partly_done(change, Some(live.clone()), "scaled to zero, to be replaced"));
         }
 
         let started = Instant::now();

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Namespace;
-use trimtab_core::{Action, Change, Loss, Object, ObjectKey, Plan};
+use trimtab_core::{
+    Action, Change, Loss, Object, ObjectKey, Plan,
+    internal::deletion::{contains, destroys_claim},
+};
 
 use super::{Set, survey::Survey};
 use crate::{Depth, Error, Kind, Manifests, Result, Runtime, converge::all};
@@ -70,7 +73,8 @@ fn stranded(plan: &Plan) -> Option<Error> {
     };
     let mut definitions = plan.to_apply().map(|it| it.object()).filter(serves_nothing);
     definitions.find_map(|definition| {
-        let member = plan.entries().iter().map(Change::key).find(|key| definition.holds(key))?;
+        let member =
+            plan.entries().iter().map(Change::key).find(|key| contains(definition, key))?;
         Some(Error::Usage(format!(
             "{} would serve no version, so that {member} could never be deleted; prune that first",
             definition.key()
@@ -83,7 +87,7 @@ fn scaled_away(plan: &Plan) -> Option<Error> {
     let mut scaled = plan.with(Action::Update).filter(|it| it.destroys().contains(&Loss::Claims));
     scaled.find_map(|change| {
         let staying = plan.entries().iter().filter(|it| it.action() != Action::Delete);
-        let claim = staying.map(Change::key).find(|key| change.destroys_claim(key))?;
+        let claim = staying.map(Change::key).find(|key| destroys_claim(change, key))?;
         Some(Error::Usage(format!(
             "scaling {} down would destroy {claim}, which is to stay; prune that too, or set whenScaled: Retain",
             change.key()

@@ -4,7 +4,10 @@
 //! writes first. So of two runs that overlap, the one that would shrink the inventory is stopped,
 //! or the other sees that it has and grows it again.
 
-use trimtab_core::{Claim, Inventory, Object, ObjectKey, Preparation};
+use trimtab_core::{
+    Claim, Object, ObjectKey, Preparation,
+    internal::ownership::{Inventory, is_restored},
+};
 
 use super::{MANAGER, Set};
 use crate::{DeleteOptions, Error, Kind, Result, Runtime, Served, apply::Expect};
@@ -31,7 +34,7 @@ impl<'a> Ledger<'a> {
             match set.cluster.read(&Kind::new("v1", "Namespace"), None, &set.namespace).await {
                 Ok(Some(home))
                     if set.owner().claim(&home) == Claim::Ours
-                        || set.owner().is_restored(&home) =>
+                        || is_restored(&set.owner(), &home) =>
                 {
                     listed = listed.with([home.key()])
                 }

@@ -8,7 +8,11 @@ mod survey;
 use std::{fmt, sync::Arc, time::Duration};
 
 use kube::core::Expression;
-use trimtab_core::{Change, Claim, Inventory, Owner, Plan, names};
+use trimtab_core::{
+    Change, Claim, Owner, Plan,
+    internal::{ownership::Inventory, text::is_domain},
+    names,
+};
 
 use self::ledger::Ledger;
 use crate::{
@@ -85,7 +89,7 @@ impl Set {
     pub fn new(cluster: Kubernetes, namespace: Option<&str>, name: &str) -> Result<Self> {
         let namespace = namespace.unwrap_or(cluster.client().default_namespace()).to_owned();
         for (what, name) in [("namespace", namespace.as_str()), ("set", name)] {
-            if !names::is_domain(name) || name.len() > 63 {
+            if !is_domain(name) || name.len() > 63 {
                 return Err(Error::Usage(format!(
                     "{name:?} cannot name a {what}; use at most 63 lower-case letters, digits and '-'"
                 )));

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use tokio::time::Instant;
-use trimtab_core::{Action, Change, ObjectKey, Plan};
+use trimtab_core::{Action, Change, ObjectKey, Plan, internal::changes::cancel_delete};
 
 use super::{Ledger, Progress, Set, survey::Survey};
 use crate::{Applied, Convergence, Depth, Error, Manifests, Result};
@@ -109,7 +109,7 @@ impl Set {
             )));
         }
         for change in survey.plan.entries_mut().iter_mut().filter(|it| is_unlisted(it)) {
-            change.spare("its kind could not be listed for the plan; run again".into());
+            cancel_delete(change, "its kind could not be listed for the plan; run again".into());
         }
         self.spare_what_stays(&survey.live, &mut survey.plan).await?;
         Ok(survey)

@@ -3,7 +3,15 @@
 use std::collections::HashSet;
 
 use kube::core::{Expression, Selector};
-use trimtab_core::{Action, Change, Claim, Inventory, Object, ObjectKey, Plan, names};
+use trimtab_core::{
+    Action, Change, Claim, Object, ObjectKey, Plan,
+    internal::{
+        changes::{add_note, cancel_delete},
+        deletion::cancel_unsafe_deletes,
+        ownership::{Inventory, is_restored},
+    },
+    names,
+};
 
 use super::{Ledger, Progress, Set};
 use crate::{
@@ -70,7 +78,10 @@ impl Set {
                     self.cluster.warn(&format!("{error}; that is tried again after {repair}"));
                     for object in objects {
                         let mut change = convergence.plan_unread(object.clone()).await?;
-                        change.remark(format!("or an update: it cannot be read before {repair}"));
+                        add_note(
+                            &mut change,
+                            format!("or an update: it cannot be read before {repair}"),
+                        );
                         plan.extend([change]);
                     }
                     unlisted.push(kind);
@@ -83,7 +94,7 @@ impl Set {
 
         self.plan_deletes(&convergence, &mut plan, self.prune).await?;
         for change in plan.entries_mut().iter_mut().filter(|it| self.is_home(it)) {
-            change.spare("it holds this set's inventory".into());
+            cancel_delete(change, "it holds this set's inventory".into());
         }
         self.spare_what_stays(&live, &mut plan).await?;
         Ok(Survey { ledger, live, plan, unlisted, again })
@@ -108,12 +119,13 @@ impl Set {
     ) -> Result<()> {
         let desired: HashSet<_> = plan.entries().iter().map(|it| it.key().clone()).collect();
         for live in self.members(convergence, |key| desired.contains(key)).await? {
-            let is_restored = convergence.owner().is_restored(&live);
+            let is_restored = is_restored(convergence.owner(), &live);
             let mut change = Change::delete(live);
             if !prune {
-                change.spare("pruning is off".into());
+                cancel_delete(&mut change, "pruning is off".into());
             } else if is_restored && !self.adopt {
-                change.spare(
+                cancel_delete(
+                    &mut change,
                     "it is a restored member or a copy of one, and goes only if adopted".into(),
                 );
             }
@@ -130,7 +142,7 @@ impl Set {
     ) -> Result<Vec<Object>> {
         let owner = convergence.owner();
         convergence
-            .labelled(skip, |live| owner.claim(live) == Claim::Ours || owner.is_restored(live))
+            .labelled(skip, |live| owner.claim(live) == Claim::Ours || is_restored(owner, live))
             .await
     }
 
@@ -189,13 +201,13 @@ impl Set {
 
     /// Takes back each delete of something that is to stay, or that would destroy such a thing.
     pub(super) async fn spare_what_stays(&self, live: &[Store], plan: &mut Plan) -> Result<()> {
-        self.owner().spare(plan, &[]);
+        cancel_unsafe_deletes(&self.owner(), plan, &[]);
         for change in plan.entries_mut().iter_mut().filter(|it| it.action() == Action::Delete) {
             let Some(live) = change.live() else { continue };
             if live.label(names::SET_ID).is_some() {
-                change.spare("it is the inventory of a set".into());
+                cancel_delete(change, "it is the inventory of a set".into());
             } else if let Some(key) = self.inventory_in(live).await? {
-                change.spare(format!("it holds {key}, the inventory of another set"));
+                cancel_delete(change, format!("it holds {key}, the inventory of another set"));
             }
         }
         self.convergence(live, Depth::Quick).spare(plan).await

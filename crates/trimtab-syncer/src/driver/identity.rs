@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use trimtab_controller::{Env, Error, Result};
-use trimtab_core::names;
+use trimtab_core::internal::text::is_domain;
 use trimtab_runtime::Kind;
 
 /// Leaves room for the hash within a DNS label.
@@ -53,7 +53,7 @@ pub(super) fn manager(instance: &str) -> String {
 }
 
 pub(super) fn check(instance: &str) -> Result<()> {
-    if names::is_domain(instance) && !instance.contains('.') && instance.len() <= LONGEST_INSTANCE {
+    if is_domain(instance) && !instance.contains('.') && instance.len() <= LONGEST_INSTANCE {
         return Ok(());
     }
     Err(Error::permanent(format!(

@@ -91,7 +91,7 @@ impl<S: Driven, R: Source<S>> Running<S, R> {
         self.env.count(SYNCS, &[("syncer", &self.identity.instance), ("result", outcome)]);
         let changes = cx.take_changes().join(", ");
         if !changes.is_empty() {
-            tracing::info!("{}", trimtab_core::printable(&changes));
+            tracing::info!("{}", trimtab_core::internal::text::printable(&changes));
             self.env.emit(pass.parent(), "Synced", &changes).await;
         }
         result.map(drop)

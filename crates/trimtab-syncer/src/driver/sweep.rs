@@ -8,7 +8,7 @@ use std::{
 use kube::core::Selector;
 use tokio::time::{sleep, timeout};
 use trimtab_controller::{Error, Meter, Result, backoff};
-use trimtab_core::{Object, ObjectKey, printable};
+use trimtab_core::{Object, ObjectKey, internal::text::printable};
 use trimtab_runtime::{Cached, Event, Runtime, Store};
 
 use super::{Driven, Failure, Keep, Running, Source};

@@ -63,7 +63,7 @@ impl<R: Reconcile> Worker<R> {
             std::mem::replace(&mut record.complaint, complaint.clone()) != complaint
         });
         if let Some((failure, complaint)) = failure.zip(complaint).filter(|_| is_new) {
-            tracing::warn!("{}", trimtab_core::printable(&complaint));
+            tracing::warn!("{}", trimtab_core::internal::text::printable(&complaint));
             // After a restart the status already says so.
             if !was_stored {
                 events::publish(&self.env, &parent, "Warning", failure.reason(), &complaint).await;

@@ -20,7 +20,7 @@ use k8s_openapi::api::{
 };
 use trimtab::{
     Error, Result,
-    core::names,
+    core::internal::text::is_domain,
     syncer::{Driver, IngressSyncer},
 };
 
@@ -52,10 +52,10 @@ pub(crate) type IngressDriver = Driver<IngressSyncer<Stages>, Ingresses>;
 
 pub(crate) fn driver(instance: &str, caddy: Caddy, settings: Settings) -> Result<IngressDriver> {
     let Settings { class, address, http, https, .. } = &settings;
-    if !names::is_domain(class) {
+    if !is_domain(class) {
         return Err(Error::permanent(format!("{class:?} is not the name of an IngressClass")));
     }
-    if !address.parse().map_or(names::is_domain(address), |ip: IpAddr| !ip.is_unspecified()) {
+    if !address.parse().map_or(is_domain(address), |ip: IpAddr| !ip.is_unspecified()) {
         return Err(Error::permanent(format!(
             "clients cannot reach {address:?}; give an IP address or a host name as the address"
         )));

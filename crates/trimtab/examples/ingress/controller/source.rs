@@ -13,7 +13,7 @@ use k8s_openapi::api::{
 use kube::{ResourceExt, core::Expression};
 use trimtab::{
     Result,
-    core::names,
+    core::internal::text::is_domain,
     syncer::{Context, IngressSyncer, Keep, Source},
 };
 
@@ -77,7 +77,7 @@ impl Source<IngressSyncer<Stages>> for Ingresses {
         for (index, tls) in spec.tls.iter().flatten().enumerate() {
             let (name, hosts) =
                 (tls.secret_name.as_deref(), tls.hosts.as_deref().unwrap_or_default());
-            let found = match name.filter(|name| names::is_domain(name)) {
+            let found = match name.filter(|name| is_domain(name)) {
                 _ if !hosts.iter().all(|host| is_host(host)) => Err("is for a malformed host"),
                 None => Err("is not a name"),
                 Some(name) => match cx.get_opt::<Secret>(name).await? {
@@ -191,5 +191,5 @@ impl Ingresses {
 
 /// Caddy expands placeholders in host names and has no way to quote them.
 fn is_host(host: &str) -> bool {
-    names::is_domain(host.strip_prefix("*.").unwrap_or(host))
+    is_domain(host.strip_prefix("*.").unwrap_or(host))
 }

@@ -1,0 +1,63 @@
+//! What trimtab's other crates need of the core beyond its public API.
+//!
+//! It is hidden because it changes without notice: those crates pin this one's exact version.
+
+/// Prepares the body of an apply, and explains the server's response.
+pub mod applying {
+    pub use crate::{
+        desired::{
+            drops_immutable, is_pinned, narrow, needs_second_apply, rebase, surplus, yield_to,
+        },
+        fields::{foreign_fields, owned_status},
+        order::rank,
+        roll::fingerprint,
+        successor::{addresses, beside, fits_quota},
+    };
+}
+
+/// Updates a [`Change`](crate::Change) as it is planned and carried out.
+pub mod changes {
+    pub use crate::change::{
+        add_note, adopt, cancel_delete, defer, deferred_until, note_leftover_fields, partly_done,
+        record_stored, replan, require_replacement,
+    };
+}
+
+/// Decides whether an object may be deleted, how, and in which order.
+pub mod deletion {
+    pub use crate::{
+        change::{deletion_of, destroys_claim},
+        keep::{cancel_unsafe_deletes, controlled_by, foreign_controller, protection, uses},
+        loss::Deletion,
+        object::{contains, is_container},
+        order::{by_deletion_turn, deletion_turn, is_aggregated},
+    };
+}
+
+/// Takes fields over from other field managers.
+pub mod handover {
+    pub use crate::{
+        handover::{MANIFEST_MANAGERS, hand_over, has_manager, restorers},
+        merge::merged,
+    };
+}
+
+/// Reads the marks that tie an object to its parent or its set.
+pub mod ownership {
+    pub use crate::{
+        inventory::Inventory,
+        owner::{
+            can_reference, has_applied_unmarked, is_kept, is_orphaned, is_restored, named_parent,
+            owner_label,
+        },
+    };
+}
+
+/// Checks names, and helps to word messages.
+pub mod text {
+    pub use crate::{
+        change::styled,
+        text::{is_domain, is_label_value, is_qualified_name, printable},
+        yaml::document::item_lines,
+    };
+}

@@ -1,0 +1,40 @@
+//! Checks names, and makes text safe to print.
+
+use std::borrow::Cow;
+
+/// Escapes control characters, so that text from a cluster or a file cannot steer a terminal.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(char::is_control) {
+        return text.into();
+    }
+    let escape =
+        |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
+    text.chars().map(escape).collect::<String>().into()
+}
+
+/// Whether `text` can be a label's value as it is.
+pub fn is_label_value(text: &str) -> bool {
+    let edge = |c: char| c.is_ascii_alphanumeric();
+    text.is_empty()
+        || text.len() <= 63
+            && text.starts_with(edge)
+            && text.ends_with(edge)
+            && text.chars().all(|c| edge(c) || "-_.".contains(c))
+}
+
+/// Whether `text` can be a label's key, a finalizer or a condition's type.
+pub fn is_qualified_name(text: &str) -> bool {
+    let (prefix, name) = text.split_once('/').unwrap_or(("x", text));
+    is_domain(prefix) && !name.is_empty() && is_label_value(name)
+}
+
+/// Whether `text` is a lower-case DNS name, as API groups and most object names are.
+pub fn is_domain(text: &str) -> bool {
+    let part = |part: &str| {
+        !part.is_empty()
+            && !part.starts_with('-')
+            && !part.ends_with('-')
+            && part.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+    };
+    text.len() <= 253 && text.split('.').all(part)
+}

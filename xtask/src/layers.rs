@@ -17,12 +17,15 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("trimtab", &["trimtab-reconciler", "trimtab-syncer", "trimtab-provider", "trimtab-bosh"]),
     ("trimtab-cli", &["trimtab"]),
     (TESTKIT, &[CLIENT]),
-    ("trimtab-bench", &["trimtab", TESTKIT]),
+    (EXAMPLES, &["trimtab"]),
+    ("trimtab-e2e", &[EXAMPLES, TESTKIT]),
+    ("trimtab-bench", &[EXAMPLES, TESTKIT]),
     ("trimtab-compat", &[TESTKIT]),
     ("xtask", &["trimtab", TESTKIT]),
 ];
 
 const CLIENT: &str = "trimtab-client";
+const EXAMPLES: &str = "trimtab-examples";
 const TESTKIT: &str = "trimtab-testkit";
 
 /// What a crate that decides without I/O or async must do without.

@@ -6,11 +6,11 @@ mod cargo;
 mod ci;
 mod compat;
 mod docs;
+mod e2e;
 mod layers;
 mod metadata;
 mod package;
 mod release;
-mod soak;
 mod sweep;
 mod test;
 mod tree;
@@ -28,7 +28,7 @@ Tasks:
   demo [name]        Run an operator on a private control plane; --keep leaves it running
   cluster [version]  Run a control plane to play with, such as `cluster 1.33`
   sweep [name…]      Crash the examples, the BOSH operator and `apply --prune` at every write
-  soak               Torment two replicas; --minutes N, --parents N
+  soak               Run two replicas under faults; --minutes N, --parents N
   bench              Measure beside kube-rs and kubectl; --parents N, --json
   docs               Build the manual and check its links
   api [--bless]      Compare the public API with its record, or record additions to it
@@ -46,18 +46,11 @@ fn main() -> Result<()> {
         }
         ["test", args @ ..] => test::run(args),
         ["ci"] => ci::run(),
-        ["demo", name, args @ ..] if !name.starts_with('-') => {
-            cargo::run(cargo::example(&format!("demo-{name}")).args(args))
-        }
-        ["demo", args @ ..] => {
-            cargo::run(&mut cargo::command(&["build", "--all-features", "--example", "webapp"]))?;
-            cargo::run(cargo::example("demo").args(args))
-        }
+        ["demo" | "soak", ..] => e2e::run(&args),
         ["cluster", version @ ..] if version.len() <= 1 => {
             cargo::run(cargo::example("cluster").args(version))
         }
         ["sweep", args @ ..] => sweep::run(args),
-        ["soak", args @ ..] => soak::run(args),
         ["bench", args @ ..] => bench::run(args),
         ["docs", args @ ..] => docs::run(args),
         ["api", args @ ..] => api::run(args),

@@ -60,8 +60,6 @@ pub(crate) struct Target {
     pub(crate) name: String,
     pub(crate) kind: Vec<String>,
     pub(crate) src_path: PathBuf,
-    /// Whether a plain `cargo test` runs the tests in it.
-    pub(crate) test: bool,
 }
 
 pub(crate) fn workspace() -> Result<Workspace> {

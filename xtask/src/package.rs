@@ -93,7 +93,7 @@ impl Outside {
     /// Builds the tutorial's operator with trimtab from `source`. Runs its tests, and its program.
     fn test_operator(&self, project: &str, source: &str, patches: &str) -> Result<()> {
         let (root, folder) = (cargo::root(), self.folder.join(project));
-        copy_files(&root.join("crates/trimtab/examples/tutorial"), &folder.join("src"))?;
+        copy_files(&root.join("crates/trimtab-examples/src/tutorial"), &folder.join("src"))?;
         copy_files(&root.join("xtask/package"), &folder.join("tests"))?;
         let tutorial = fs::read_to_string(root.join("docs/src/tutorial.md"))?;
         fs::write(folder.join("Cargo.toml"), manifest(&tutorial, source)? + patches)?;

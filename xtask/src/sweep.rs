@@ -14,8 +14,8 @@ use crate::cargo;
 const SWEEPS: [(&str, &str); 6] = [
     ("webapp", "-p trimtab --test it sweep::webapp"),
     ("database", "-p trimtab --test it sweep::database"),
-    ("ingress", "-p trimtab --example ingress sweep"),
-    ("tenants", "-p trimtab --example tenants sweep"),
+    ("ingress", "-p trimtab-e2e --test it ingress::sweep"),
+    ("tenants", "-p trimtab-e2e --test it tenants::sweep"),
     ("bosh", "-p trimtab-bosh --test it sweep"),
     ("apply", "-p trimtab-runtime --test it set_faults::sweep"),
 ];

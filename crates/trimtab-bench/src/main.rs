@@ -1,9 +1,6 @@
 //! Measures trimtab beside hand-written kube-rs and kubectl. `docs/src/performance.md` has the
 //! method. Run it as `cargo xtask bench`, which builds the programs that it starts.
 
-#[path = "webapp/app.rs"]
-#[expect(dead_code, reason = "the programs under test use the other builders")]
-mod app;
 mod report;
 mod rig;
 mod rows;

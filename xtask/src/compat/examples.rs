@@ -39,19 +39,26 @@ pub(super) fn check(release: &Path, folder: &Path, today: &Workspace) -> Result<
 
 /// A package of every released example, with the versions of other crates that they were written for.
 fn manifest(released: &[Package]) -> Result<String> {
-    let facade = released.iter().find(|it| it.name == "trimtab").context("no crate trimtab")?;
+    let named = |name| released.iter().find(|it| it.name == name);
+    // In 0.1.0, the examples are the facade's.
+    let examples = named("trimtab-examples").or(named("trimtab")).context("no crate trimtab")?;
     let mut manifest =
         format!("[package]\nname = {PACKAGE:?}\nedition = \"2024\"\n\n[dependencies]\n");
     for library in released.iter().filter(|it| it.is_library()) {
         manifest += &format!("{}.workspace = true\n", library.name);
     }
-    for used in facade.dependencies.iter().filter(|it| it.kind.as_deref() == Some("dev")) {
+    let is_facade = examples.is_published();
+    for used in examples.dependencies.iter().filter(|it| !is_facade || it.kind.is_some()) {
         if !used.name.starts_with("trimtab") {
             manifest += &format!(
                 "{} = {{ version = {:?}, default-features = {}, features = {:?} }}\n",
                 used.name, used.req, used.uses_default_features, used.features
             );
         }
+    }
+    if let Some(library) = examples.targets.iter().find(|it| !is_facade && it.kind == ["lib"]) {
+        manifest +=
+            &format!("\n[lib]\nname = {:?}\npath = {}\n", library.name, json!(library.src_path));
     }
     for example in released.iter().flat_map(|it| &it.targets).filter(|it| it.kind == ["example"]) {
         let (name, path) = (&example.name, json!(example.src_path));

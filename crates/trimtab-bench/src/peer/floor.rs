@@ -12,10 +12,10 @@ use kube::{
     core::{ListMeta, Request},
 };
 use serde::Deserialize;
+use trimtab_examples::webapp::WebApp;
 
 use crate::{
     Progress,
-    app::WebApp,
     writes::{MANAGER, apply_children, apply_status},
 };
 

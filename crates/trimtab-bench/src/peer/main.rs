@@ -1,7 +1,5 @@
 //! What trimtab's operator is measured against. It shares only the builders and the status type.
 
-#[path = "../webapp/app.rs"]
-mod app;
 mod floor;
 mod operator;
 mod progress;

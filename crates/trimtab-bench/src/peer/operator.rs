@@ -16,10 +16,10 @@ use kube::{
         watcher,
     },
 };
+use trimtab_examples::webapp::WebApp;
 
 use crate::{
     Progress,
-    app::WebApp,
     writes::{LABEL, MANAGER, apply_children, apply_status},
 };
 

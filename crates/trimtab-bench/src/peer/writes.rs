@@ -9,8 +9,7 @@ use kube::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
-
-use crate::app::{WebApp, config_map, deployment, service};
+use trimtab_examples::webapp::{WebApp, config_map, deployment, service};
 
 pub(crate) const LABEL: &str = "app.kubernetes.io/managed-by";
 pub(crate) const MANAGER: &str = "webapp";

@@ -17,9 +17,9 @@ use tokio::{
     sync::{Semaphore, watch},
     task::JoinSet,
 };
+use trimtab_examples::webapp::WebApp;
 
 use super::Plane;
-use crate::app::WebApp;
 
 const PARENTS: &str = "/apis/example.trimtab.dev/v1/namespaces/default/webapps";
 const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";

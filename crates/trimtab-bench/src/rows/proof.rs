@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 use http::header::CONTENT_TYPE;
 use serde_json::json;
 use trimtab::core::{Object, Preparation};
+use trimtab_examples::webapp::{WebApp, WebAppSpec, deployment};
 
 use crate::{
     Report,
-    app::{WebApp, WebAppSpec, deployment},
     rig::Plane,
     sample::{Side, Work},
 };

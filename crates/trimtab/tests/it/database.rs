@@ -5,12 +5,9 @@ use k8s_openapi::api::{
     policy::v1::PodDisruptionBudget,
 };
 use serde_json::json;
+use trimtab_examples::database::{APPROVE, Database, reconciler};
 
-use crate::{
-    objects::Database,
-    steps::{APPROVE, reconciler},
-    world::{World, typed},
-};
+use crate::world::{World, typed};
 
 async fn approve(world: &World) {
     world.reports::<Database>("ledger", "Ready", "a restart needs the annotation").await;

@@ -1,13 +1,6 @@
 //! Operators built from the facade, on a real API server.
 #![allow(clippy::unwrap_used, reason = "a helper that fails is a test that fails")]
 
-#[path = "../../examples/webapp/app.rs"]
-mod app;
-#[path = "../../examples/database/objects.rs"]
-mod objects;
-#[path = "../../examples/database/steps.rs"]
-mod steps;
-
 mod controller;
 mod corpus;
 mod database;

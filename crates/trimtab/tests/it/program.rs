@@ -15,10 +15,10 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     process::{Child, Command},
 };
+use trimtab_examples::webapp::WebApp;
 use trimtab_testkit::{Cluster, eventually};
 
 use crate::{
-    app::WebApp,
     webapp::webapp,
     world::{Diary, Probes, World},
 };

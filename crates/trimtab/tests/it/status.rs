@@ -177,9 +177,10 @@ async fn a_crd_without_the_status_or_its_fields_gives_one_clear_error() {
     running.recheck(1).await;
     assert_eq!(world.events().await.len(), 1);
 
-    let mut crd = crate::app::WebApp::crd();
+    let mut crd = trimtab_examples::webapp::WebApp::crd();
     crd.spec.versions[0].subresources = None;
     world.cluster.install_crd(crd).await.unwrap();
-    let error = world.start(crate::webapp::webapps()).await.task.await.unwrap().unwrap_err();
+    let error =
+        world.start(trimtab_examples::webapp::reconciler()).await.task.await.unwrap().unwrap_err();
     assert!(error.to_string().contains("has no status subresource"), "{error}");
 }

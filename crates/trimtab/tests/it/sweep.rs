@@ -4,13 +4,14 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client, api::Patch};
 use serde_json::{Value, json};
 use trimtab::{Operator, controller::Component};
+use trimtab_examples::{
+    database::{APPROVE, Database, reconciler},
+    webapp::{WebApp, reconciler as webapps},
+};
 use trimtab_testkit::{Run, Seed, Sweep, until};
 
 use crate::{
-    app::WebApp,
-    objects::Database,
-    steps::{APPROVE, reconciler},
-    webapp::{webapp, webapps},
+    webapp::webapp,
     world::{Namespaced, World, condition, typed},
 };
 

@@ -12,20 +12,9 @@ use kube::{
 };
 use serde_json::json;
 use trimtab::prelude::*;
+use trimtab_examples::webapp::{WebApp, config_map, deployment, reconciler as webapps, service};
 
-use crate::{
-    app::{WebApp, config_map, deployment, service},
-    world::{Namespaced, Running, World, condition, typed},
-};
-
-/// The example's steps. `program` tests the example itself.
-pub(crate) fn webapps() -> Reconciler<WebApp> {
-    let mut app = Reconciler::new();
-    let config = app.add(step("config", config_map));
-    app.add(step("workload", deployment).after(config));
-    app.add(step("service", service));
-    app
-}
+use crate::world::{Namespaced, Running, World, condition, typed};
 
 pub(crate) fn webapp(name: &str) -> WebApp {
     WebApp::new(

@@ -151,8 +151,8 @@ impl World {
             for crd in [
                 Kiln::crd(),
                 Burner::crd(),
-                crate::app::WebApp::crd(),
-                crate::objects::Database::crd(),
+                trimtab_examples::webapp::WebApp::crd(),
+                trimtab_examples::database::Database::crd(),
             ] {
                 cluster.install_crd(crd).await.unwrap();
             }

@@ -1,0 +1,36 @@
+//! Each demo runs an operator on a private control plane, and tells what happens.
+
+mod bosh;
+mod ingress;
+mod tenants;
+mod webapp;
+
+use anyhow::{Result, bail};
+
+/// Runs an operator on a private control plane
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(default_value = "webapp")]
+    name: Name,
+    /// Leave `webapp` or `bosh` running until Ctrl-C
+    #[arg(long)]
+    keep: bool,
+}
+
+#[derive(Clone, clap::ValueEnum)]
+enum Name {
+    Webapp,
+    Ingress,
+    Tenants,
+    Bosh,
+}
+
+pub async fn run(Args { name, keep }: Args) -> Result<()> {
+    match name {
+        Name::Webapp => webapp::run(keep).await,
+        Name::Bosh => bosh::run(keep).await,
+        _ if keep => bail!("only the demos webapp and bosh take --keep"),
+        Name::Ingress => ingress::run().await,
+        Name::Tenants => tenants::run().await,
+    }
+}

@@ -1,0 +1,16 @@
+//! What the tests and the demos set up around `ingress` and `tenants`, all of it on loopback.
+#![allow(clippy::unwrap_used, reason = "a sweep reports the panic")]
+
+mod caddy;
+mod objects;
+mod shared_caddy;
+mod tenants;
+mod web;
+
+pub use self::{
+    caddy::{CaddyServer, free_address, to_loopback},
+    objects::{Objects, backend, path, rule},
+    shared_caddy::SharedCaddy,
+    tenants::{TOKEN, World},
+    web::{Backend, Connection, get, get_tls, send},
+};

@@ -1,0 +1,14 @@
+//! Operators to read and to copy. Run one with `cargo run --example NAME`.
+//!
+//! Each folder is one whole operator, with its `main.rs`; `tenants` also needs `ingress`. All but
+//! the `main.rs` form this library, so that the tests, the demos and the benchmark run the same
+//! code. To start from an operator, copy its folder to your `src/`, rename `mod.rs` to `lib.rs`,
+//! and import from your own crate in `main.rs`.
+//!
+//! `tutorial` and `manual.rs` hold the code that the manual shows, and are not in the library.
+#![allow(missing_docs, reason = "items are public only for the programs and the tests")]
+
+pub mod database;
+pub mod ingress;
+pub mod tenants;
+pub mod webapp;

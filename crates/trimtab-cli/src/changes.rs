@@ -21,9 +21,9 @@ pub(crate) fn line(change: &Change) -> String {
 }
 
 /// The members that stay although they are not desired, and the count of each action.
-pub(crate) fn ending(heading: &str, plan: &Plan) -> String {
-    let spared = plan.with(Action::Unchanged).filter(|change| change.desired().is_none());
-    format!("{}{heading}: {}\n", spared.map(line).collect::<String>(), plan.tally())
+pub(crate) fn summary(heading: &str, plan: &Plan) -> String {
+    let kept = plan.with(Action::Unchanged).filter(|change| change.desired().is_none());
+    format!("{}{heading}: {}\n", kept.map(line).collect::<String>(), plan.tally())
 }
 
 pub(crate) fn report(applied: &Applied) -> Value {

@@ -57,18 +57,18 @@ pub(crate) fn paint(colour: AnsiColor, text: impl std::fmt::Display) -> String {
 }
 
 pub(crate) fn error(text: &str) {
-    remark(AnsiColor::Red, "error:", text);
+    to_stderr(AnsiColor::Red, "error:", text);
 }
 
 pub(crate) fn warning(text: &str) {
-    remark(AnsiColor::Yellow, "warning:", text);
+    to_stderr(AnsiColor::Yellow, "warning:", text);
 }
 
 pub(crate) fn hint(text: &str) {
-    remark(AnsiColor::Cyan, "hint:", text);
+    to_stderr(AnsiColor::Cyan, "hint:", text);
 }
 
-fn remark(colour: AnsiColor, label: &str, text: &str) {
+fn to_stderr(colour: AnsiColor, label: &str, text: &str) {
     // There is nowhere left to report a failure of this.
     let _ = write(anstream::stderr(), &format!("{} {}\n", paint(colour, label), printable(text)));
 }

@@ -14,15 +14,15 @@ static BAR: LazyLock<ProgressBar> = LazyLock::new(|| {
 
 /// Shows progress until it is dropped.
 #[must_use]
-pub(crate) struct Showing(());
+pub(crate) struct Spinner(());
 
-pub(crate) fn start(text: &str) -> Showing {
+pub(crate) fn start(text: &str) -> Spinner {
     show(text);
     BAR.enable_steady_tick(Duration::from_millis(120));
-    Showing(())
+    Spinner(())
 }
 
-impl Drop for Showing {
+impl Drop for Spinner {
     fn drop(&mut self) {
         BAR.finish_and_clear();
     }

@@ -10,8 +10,7 @@ use std::{
 };
 
 use trimtab::{
-    core::internal::text::styled,
-    core::{Action, Change, Plan},
+    core::{Action, Change, Plan, internal::text::styled},
     runtime::{Applied, Progress, Set},
 };
 
@@ -72,10 +71,10 @@ impl Converge {
     pub(crate) async fn apply(self, access: &Access) -> Result {
         let manifests = self.files.read()?;
         let set = self.set(access).await?;
-        let showing = progress::start("planning");
+        let spinner = progress::start("planning");
         let applied = set.apply(manifests).await;
-        drop(showing);
-        self.common.conclude(&set, &applied)?;
+        drop(spinner);
+        self.common.print_summary(&set, &applied)?;
         self.hint_at_pruning(&applied.done);
         Ok(applied.result?)
     }
@@ -83,15 +82,15 @@ impl Converge {
     pub(crate) async fn plan(self, access: &Access) -> Result<ExitCode> {
         let manifests = self.files.read()?;
         let set = self.set(access).await?;
-        let showing = progress::start("planning");
+        let spinner = progress::start("planning");
         let planned = set.dry_run(manifests).await;
-        drop(showing);
+        drop(spinner);
         let plan = &planned.done;
         if let Some(format) = self.common.output {
             format.print(&changes::report(&planned))?;
         } else if !plan.entries().is_empty() {
             plan.changed().try_for_each(|change| output::styled(&(styled(change) + "\n")))?;
-            output::styled(&changes::ending(&format!("Plan for {set}"), plan))?;
+            output::styled(&changes::summary(&format!("Plan for {set}"), plan))?;
         }
         self.hint_at_pruning(plan);
         let has_changes = plan.has_changes();
@@ -113,10 +112,10 @@ impl Converge {
 impl Delete {
     pub(crate) async fn run(self, access: &Access) -> Result {
         let set = self.common.set(access).await?.adopt(self.adopt);
-        let showing = progress::start("planning");
+        let spinner = progress::start("planning");
         let applied = set.delete().await;
-        drop(showing);
-        self.common.conclude(&set, &applied)?;
+        drop(spinner);
+        self.common.print_summary(&set, &applied)?;
         if applied.result.is_ok() && applied.done.entries().is_empty() {
             output::warning(&format!("the {set} has no objects; check the name, -n and --context"));
         }
@@ -131,13 +130,13 @@ impl Common {
         Ok(set.timeout(self.timeout).on_progress(move |progress| reporter.report(progress)))
     }
 
-    fn conclude(&self, set: &Set, applied: &Applied) -> Result {
+    fn print_summary(&self, set: &Set, applied: &Applied) -> Result {
         let done = &applied.done;
         match (self.output, &applied.result) {
             (Some(format), _) => format.print(&changes::report(applied))?,
-            (None, Ok(())) => output::styled(&changes::ending(&format!("Done with {set}"), done))?,
+            (None, Ok(())) => output::styled(&changes::summary(&format!("Done with {set}"), done))?,
             (None, Err(_)) if done.has_changes() => {
-                output::styled(&changes::ending(&format!("Partly done with {set}"), done))?;
+                output::styled(&changes::summary(&format!("Partly done with {set}"), done))?;
             }
             (None, Err(_)) => {}
         }
@@ -161,9 +160,9 @@ impl Reporter {
             Progress::Done(change) => self.note(change),
             Progress::Waiting(tree) => {
                 let Ok(mut view) = self.tree.lock() else { return };
-                let news = view.update(tree);
+                let changed = view.update(tree);
                 if self.is_text && !progress::is_drawn() {
-                    let _ = output::styled(&TreeView::lines(&news));
+                    let _ = output::styled(&TreeView::lines(&changed));
                 }
                 return;
             }

@@ -46,21 +46,21 @@ impl Watch {
             }
         };
         let (mut view, mut printed) = (TreeView::default(), Ok(()));
-        let showing = progress::start("watching");
+        let spinner = progress::start("watching");
         let is_live = progress::is_drawn() && io::IsTerminal::is_terminal(&io::stdout());
         let show = |tree: &Tree| {
-            let news = view.update(tree);
+            let changed = view.update(tree);
             let print = || match self.output {
-                Some(format) => news.iter().try_for_each(|row| print_row(format, row)),
+                Some(format) => changed.iter().try_for_each(|row| print_row(format, row)),
                 None if is_live => Ok(()),
-                None => output::styled(&TreeView::lines(&news)),
+                None => output::styled(&TreeView::lines(&changed)),
             };
             if printed.is_ok() {
                 printed = progress::above(print);
             }
         };
         let outcome = cluster.until_ready(watch, self.timeout.unwrap_or(Duration::MAX), show).await;
-        drop(showing);
+        drop(spinner);
         if is_live && self.output.is_none() {
             output::styled(&TreeView::lines(&view.0))?;
         }
@@ -96,23 +96,23 @@ impl TreeView {
         let before = std::mem::replace(&mut self.0, tree.rows().to_vec());
         let mut before: HashMap<_, _> =
             before.into_iter().map(|row| (row.key.clone(), row)).collect();
-        let is_news = |row: &&Row| before.remove(&row.key).is_none_or(|old| old != **row);
-        let mut news: Vec<_> = self.0.iter().filter(is_news).cloned().collect();
+        let is_changed = |row: &&Row| before.remove(&row.key).is_none_or(|old| old != **row);
+        let mut changed: Vec<_> = self.0.iter().filter(is_changed).cloned().collect();
         let mut gone: Vec<_> = before.into_values().collect();
         gone.sort_by(|one, other| one.key.cmp(&other.key));
         gone.iter_mut().for_each(|row| row.readiness = Readiness::Missing);
-        news.extend(gone);
+        changed.extend(gone);
 
-        let families: Vec<_> = self.0.chunk_by(|_, next| next.depth > 0).collect();
-        let is_ready = |family: &[Row]| family[0].readiness == Readiness::Ready;
-        let ready = families.iter().filter(|family| is_ready(family)).count();
+        let subtrees: Vec<_> = self.0.chunk_by(|_, next| next.depth > 0).collect();
+        let is_ready = |subtree: &[Row]| subtree[0].readiness == Readiness::Ready;
+        let ready = subtrees.iter().filter(|subtree| is_ready(subtree)).count();
         let fits = self.0.len() <= LIVE_ROWS;
-        let shown = families.iter().filter(|family| fits || !is_ready(family));
+        let shown = subtrees.iter().filter(|subtree| fits || !is_ready(subtree));
         let shown: Vec<_> = shown.copied().flatten().take(LIVE_ROWS).cloned().collect();
         progress::show(
-            format!("{ready} of {} ready\n{}", families.len(), Self::lines(&shown)).trim_end(),
+            format!("{ready} of {} ready\n{}", subtrees.len(), Self::lines(&shown)).trim_end(),
         );
-        news
+        changed
     }
 
     pub(crate) fn lines(rows: &[Row]) -> String {

@@ -10,18 +10,19 @@ use tokio::time::Instant;
 use tower::BoxError;
 
 use crate::{
-    credentials::{Credentials, Source},
+    credentials::Credentials,
     dial::Dialer,
     error::{Error, Result},
     kubeconfig::invalid,
     load::Settings,
-    pool::{Answer, Pool, try_clone},
+    pool::{Pool, PooledResponse, try_clone},
     proxy::Proxy,
+    source::Source,
 };
 
 /// Within this time, credentials that failed or never worked are not asked for again. Otherwise
 /// each of many waiting requests would run the plugin.
-const PAUSE: Duration = Duration::from_secs(5);
+const MIN_RENEWAL_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) struct Authenticator {
     config: Config,
@@ -40,11 +41,11 @@ struct State {
 pub(crate) struct Login {
     credentials: Credentials,
     pool: Arc<Pool>,
-    standing: Mutex<Standing>,
+    validity: Mutex<Validity>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
+enum Validity {
     Untried { since: Instant },
     Accepted,
     NeedsRenewal,
@@ -60,23 +61,26 @@ impl Authenticator {
         let credentials = source.stored().clone();
         let dialer = Dialer::new(&config, proxy.clone(), credentials.certificate.as_ref());
         let pool = Pool::new(dialer.map_err(Error::Invalid)?).into();
-        let login = Login { credentials, pool, standing: Standing::NeedsRenewal.into() }.into();
+        let login = Login { credentials, pool, validity: Validity::NeedsRenewal.into() }.into();
         Ok(Self { config, proxy, state: Arc::new(State { source, login, failure: None }.into()) })
     }
 
-    pub(crate) async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Answer, BoxError> {
+    pub(crate) async fn send(
+        self: Arc<Self>,
+        request: Request<Body>,
+    ) -> Result<PooledResponse, BoxError> {
         let (login, copy) = (self.login().await?, try_clone(&request));
-        let answer = login.send(request).await?;
-        let Some(copy) = copy.filter(|_| answer.status() == StatusCode::UNAUTHORIZED) else {
-            return Ok(answer);
+        let response = login.send(request).await?;
+        let Some(copy) = copy.filter(|_| response.status() == StatusCode::UNAUTHORIZED) else {
+            return Ok(response);
         };
         // The server has done nothing, so the request can be repeated with other credentials.
         let renewed = self.login().await?;
         let (old, new) = (&login.credentials, &renewed.credentials);
         if new.authorization == old.authorization && new.has_certificate_of(old) {
-            return Ok(answer);
+            return Ok(response);
         }
-        drop(answer);
+        drop(response);
         renewed.send(copy).await
     }
 
@@ -85,7 +89,9 @@ impl Authenticator {
         if state.login.is_usable() {
             return Ok(state.login.clone());
         }
-        if let Some((error, _)) = state.failure.as_ref().filter(|(_, at)| at.elapsed() < PAUSE) {
+        if let Some((error, _)) =
+            state.failure.as_ref().filter(|(_, at)| at.elapsed() < MIN_RENEWAL_INTERVAL)
+        {
             return Err(error.clone());
         }
         // In a task, since a renewal that is cancelled can lose a refresh token that works once.
@@ -107,31 +113,33 @@ impl Authenticator {
             let certificate = credentials.certificate.as_ref();
             Pool::new(Dialer::new(&self.config, self.proxy.clone(), certificate)?).into()
         };
-        let standing = Standing::Untried { since: Instant::now() }.into();
-        state.login = Login { credentials, pool, standing }.into();
+        let validity = Validity::Untried { since: Instant::now() }.into();
+        state.login = Login { credentials, pool, validity }.into();
         Ok(state.login.clone())
     }
 }
 
 impl Login {
     fn is_usable(&self) -> bool {
-        *self.standing.lock() != Standing::NeedsRenewal
+        *self.validity.lock() != Validity::NeedsRenewal
             && self.credentials.expiry.is_none_or(|expiry| Timestamp::now() < expiry)
     }
 
-    async fn send(&self, mut request: Request<Body>) -> Result<Answer, BoxError> {
+    async fn send(&self, mut request: Request<Body>) -> Result<PooledResponse, BoxError> {
         if let Some(authorization) = &self.credentials.authorization {
             request.headers_mut().entry(AUTHORIZATION).or_insert_with(|| authorization.clone());
         }
         let (method, url) = (request.method().clone(), request.uri().clone());
-        let answer = self.pool.send(request).await?;
-        tracing::debug!("{method} {url}: {}", answer.status());
-        let mut standing = self.standing.lock();
-        *standing = match (*standing, answer.status() == StatusCode::UNAUTHORIZED) {
-            (Standing::Untried { since }, true) if since.elapsed() < PAUSE => *standing,
-            (Standing::NeedsRenewal, _) | (_, true) => Standing::NeedsRenewal,
-            (_, false) => Standing::Accepted,
+        let response = self.pool.send(request).await?;
+        tracing::debug!("{method} {url}: {}", response.status());
+        let mut validity = self.validity.lock();
+        *validity = match (*validity, response.status() == StatusCode::UNAUTHORIZED) {
+            (Validity::Untried { since }, true) if since.elapsed() < MIN_RENEWAL_INTERVAL => {
+                *validity
+            }
+            (Validity::NeedsRenewal, _) | (_, true) => Validity::NeedsRenewal,
+            (_, false) => Validity::Accepted,
         };
-        Ok(answer)
+        Ok(response)
     }
 }

@@ -84,7 +84,7 @@ impl Connection {
         let authenticator = Arc::new(Authenticator::new(settings)?);
         let sender = authenticator.clone();
         // On a task, since a request that its caller has stopped polling, as in a stream that is
-        // not being read, would otherwise keep its turn and hold up all others.
+        // not being read, would otherwise keep its locks and block all others.
         let service = layers.service_fn(move |request| {
             let task = AbortOnDropHandle::new(tokio::spawn(sender.clone().send(request)));
             async move { task.await? }

@@ -83,7 +83,9 @@ impl Dialer {
     pub(crate) async fn dial(&self, wanted: Protocol) -> Result<(Stream, Protocol), BoxError> {
         let dial = async {
             let stream = match &self.proxy {
-                Some(proxy) => self.tunnel(proxy).await.map_err(|error| blame(proxy, &*error))?,
+                Some(proxy) => {
+                    self.tunnel(proxy).await.map_err(|error| proxy_error(proxy, &*error))?
+                }
                 None => self.tcp(self.server.clone()).await?,
             };
             self.secure(stream, &self.server, &self.name, wanted).await
@@ -91,7 +93,7 @@ impl Dialer {
         tokio::time::timeout(self.timeout, dial).await.unwrap_or_else(|_| {
             let late = io::Error::new(io::ErrorKind::TimedOut, "the connection timed out");
             Err(match &self.proxy {
-                Some(proxy) => blame(proxy, &late).into(),
+                Some(proxy) => proxy_error(proxy, &late).into(),
                 None => late.into(),
             })
         })
@@ -159,7 +161,7 @@ impl Dialer {
     }
 }
 
-fn blame(proxy: &Proxy, error: &(dyn std::error::Error + 'static)) -> Error {
+fn proxy_error(proxy: &Proxy, error: &(dyn std::error::Error + 'static)) -> Error {
     Error::behind(error).unwrap_or_else(|| {
         Error::Connect(format!(
             "cannot connect through {proxy}: {}; check the address and the login in {}, and \

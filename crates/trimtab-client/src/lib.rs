@@ -12,6 +12,7 @@ mod multiplex;
 mod pem;
 mod pool;
 mod proxy;
+mod source;
 mod tls;
 mod url;
 

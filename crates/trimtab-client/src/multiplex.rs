@@ -8,18 +8,15 @@ use std::{
     time::Duration,
 };
 
-use http::Request;
-use hyper::client::conn::http2;
+use http::{Request, Response};
+use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::Body;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 use tower::BoxError;
 
-use crate::{
-    dial::{Dialer, Protocol, Stream},
-    pool::{Answer, holding},
-};
+use crate::dial::{Dialer, Protocol, Stream};
 
 /// What kube-apiserver allows by default.
 const MAX_STREAMS: usize = 100;
@@ -42,18 +39,18 @@ pub(crate) struct Multiplexer(Arc<tokio::sync::Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    connections: Vec<Arc<Shared>>,
+    connections: Vec<Arc<SharedConnection>>,
     is_http1_only: bool,
 }
 
-/// Each stream holds a reference, and the state one more.
-struct Shared {
+/// One connection. Each open stream holds a reference to it, and [`State`] holds one more.
+pub(crate) struct SharedConnection {
     sender: http2::SendRequest<Body>,
-    /// Its task owns it, so that requests fail once it has ended.
+    /// Weak, so that requests fail once the connection's task has ended.
     driver: Weak<Mutex<http2::Connection<Stream, Body, TokioExecutor>>>,
 }
 
-impl Shared {
+impl SharedConnection {
     fn max_streams(&self) -> usize {
         let allowed = self.driver.upgrade().map_or(0, |it| it.lock().current_max_send_streams());
         allowed.min(MAX_STREAMS)
@@ -62,8 +59,8 @@ impl Shared {
 
 /// The right to one stream.
 pub(crate) struct Reservation {
-    connection: Arc<Shared>,
-    /// Held by the first stream of a connection.
+    connection: Arc<SharedConnection>,
+    /// The first stream of a connection keeps the lock until the server's stream limit is known.
     state: Option<OwnedMutexGuard<State>>,
 }
 
@@ -75,7 +72,7 @@ impl Multiplexer {
             return Ok(None);
         }
         state.connections.retain(|it| !it.sender.is_closed());
-        let has_room = |it: &&Arc<Shared>| Arc::strong_count(it) <= it.max_streams();
+        let has_room = |it: &&Arc<SharedConnection>| Arc::strong_count(it) <= it.max_streams();
         if let Some(connection) = state.connections.iter().find(has_room).cloned() {
             return Ok(Some(Reservation { connection, state: None }));
         }
@@ -94,7 +91,7 @@ impl Multiplexer {
             .handshake(stream)
             .await?;
         let driver = Arc::new(Mutex::new(driver));
-        let connection = Arc::new(Shared { sender, driver: Arc::downgrade(&driver) });
+        let connection = Arc::new(SharedConnection { sender, driver: Arc::downgrade(&driver) });
         tokio::spawn(poll_fn(move |cx| Pin::new(&mut *driver.lock()).poll(cx)));
         state.connections.push(connection.clone());
         Ok(Some(Reservation { connection, state: Some(state) }))
@@ -102,7 +99,11 @@ impl Multiplexer {
 }
 
 impl Reservation {
-    pub(crate) async fn send(self, request: Request<Body>) -> Result<Answer, BoxError> {
+    /// The stream counts as in use until the returned reference to its connection is dropped.
+    pub(crate) async fn send(
+        self,
+        request: Request<Body>,
+    ) -> Result<(Response<Incoming>, Arc<SharedConnection>), BoxError> {
         let Self { connection, state } = self;
         let mut response = pin!(connection.sender.clone().send_request(request));
         let early = tokio::time::timeout(SETTINGS_TIMEOUT, &mut response).await;
@@ -111,6 +112,6 @@ impl Reservation {
             Ok(response) => response,
             Err(_) => response.await,
         };
-        Ok(holding(response?, connection))
+        Ok((response?, connection))
     }
 }

@@ -1,6 +1,9 @@
 //! The connections to one server. A short request has an HTTP/1.1 connection to itself while it
 //! lasts, and waits if too many are in use. Watches share HTTP/2 connections, and never wait for
 //! a short request, nor hold one up.
+//!
+//! hyper-util's pool cannot bound its connections: it keeps opening one for a request that has
+//! since got another. It also does not repeat a read that was sent on a dead idle connection.
 
 use std::{sync::Arc, time::Duration};
 
@@ -24,12 +27,12 @@ const MAX_IN_FLIGHT: usize = 64;
 /// Less than the server's 90 s, so that it does not close a connection just as that is used.
 const MAX_IDLE: Duration = Duration::from_secs(60);
 
-pub(crate) type Answer = Response<UnsyncBoxBody<Bytes, hyper::Error>>;
+pub(crate) type PooledResponse = Response<UnsyncBoxBody<Bytes, hyper::Error>>;
 
 pub(crate) struct Pool {
     dialer: Dialer,
     in_flight: Arc<Semaphore>,
-    /// With the time of each one's last answer, whose body may still be on its way.
+    /// Each with the time of its last response, whose body may still be arriving.
     connections: Mutex<Vec<(http1::SendRequest<Body>, Instant)>>,
     watches: Multiplexer,
 }
@@ -41,10 +44,11 @@ impl Pool {
     }
 
     /// `request` has an absolute URL.
-    pub(crate) async fn send(&self, request: Request<Body>) -> Result<Answer, BoxError> {
+    pub(crate) async fn send(&self, request: Request<Body>) -> Result<PooledResponse, BoxError> {
         let is_watch = has_flag(request.uri(), "watch");
         if is_watch && let Some(stream) = self.watches.reserve(&self.dialer).await? {
-            return stream.send(request).await;
+            let (response, connection) = stream.send(request).await?;
+            return Ok(with_guard(response, connection));
         }
         // A leader whose renewal waited behind slow requests would lose its Lease.
         let is_lease = request.uri().path().contains("/apis/coordination.k8s.io/")
@@ -53,7 +57,7 @@ impl Pool {
             true => None,
             false => Some(self.in_flight.clone().acquire_owned().await?),
         };
-        Ok(holding(self.exchange(to_origin_form(request)?).await?, permit))
+        Ok(with_guard(self.exchange(to_origin_form(request)?).await?, permit))
     }
 
     async fn exchange(&self, mut request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
@@ -70,7 +74,7 @@ impl Pool {
                     self.connections.lock().push((sender, Instant::now()));
                     return Ok(response);
                 }
-                // It had died while idle. A write that may have arrived is not repeated.
+                // The connection had died while idle. A write that may have arrived is not repeated.
                 Err(mut error) => match error.take_message().or(copy).filter(|_| is_reused) {
                     Some(unanswered) => request = unanswered,
                     None => return Err(error.into_error().into()),
@@ -118,7 +122,7 @@ pub(crate) fn try_clone(request: &Request<Body>) -> Option<Request<Body>> {
 }
 
 /// Keeps `guard` until the body is dropped.
-pub(crate) fn holding(response: Response<Incoming>, guard: impl Send + 'static) -> Answer {
+fn with_guard(response: Response<Incoming>, guard: impl Send + 'static) -> PooledResponse {
     response.map(|body| {
         let keep = move |error| {
             let _guard = &guard;

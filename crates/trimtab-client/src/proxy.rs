@@ -1,4 +1,7 @@
 //! Which proxy leads to a server, by the rules of Go's `net/http`.
+//!
+//! hyper-util's matcher follows curl: it ignores ports in `NO_PROXY`, lets `.corp.test` cover
+//! `corp.test`, and goes without a proxy whose URL is malformed.
 
 use std::{fmt, net::IpAddr};
 

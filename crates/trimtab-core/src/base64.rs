@@ -11,6 +11,7 @@ const GO: GeneralPurpose = GeneralPurpose::new(
     GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
 );
 
+/// Go also skips line breaks.
 pub(crate) fn decode(text: &str) -> Option<Vec<u8>> {
     GO.decode(text.replace(['\r', '\n'], "")).ok()
 }

@@ -3,15 +3,13 @@ use std::fmt;
 use serde_json::Value;
 
 use crate::{
-    Desired, Loss, Object, ObjectKey,
+    Desired, Error, Loss, Object, ObjectKey,
     desired::rebase,
     diff, fields,
-    loss::{self, Deletion, ScaledAway},
-    text::printable,
+    loss::{self, Deletion, Losses, ScaleDown},
+    order::rank,
+    text::{printable, some_of},
 };
-
-/// How many fields or objects a note names.
-const NAMED: usize = 8;
 
 /// What happens to one object. Plans, events, logs and metrics all use these words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -56,10 +54,13 @@ pub struct Change {
     desired: Option<Desired>,
     live: Option<Object>,
     pub(crate) outcome: Option<Object>,
-    pub(crate) immutable: Vec<String>,
+    immutable: Vec<String>,
+    /// What a replacement creates.
+    successor: Option<Object>,
     adopts: bool,
-    spared: Option<String>,
-    remarks: Vec<String>,
+    /// Why a delete was cancelled.
+    kept_because: Option<String>,
+    notes: Vec<String>,
     /// Whether it is the part of a change that was done before a failure.
     is_partial: bool,
     /// The rank that must be applied first, since the server refuses this change until then.
@@ -88,9 +89,10 @@ impl Change {
             live,
             outcome: None,
             immutable: Vec::new(),
+            successor: None,
             adopts: false,
-            spared: None,
-            remarks: Vec::new(),
+            kept_because: None,
+            notes: Vec::new(),
             is_partial: false,
             deferred: None,
         }
@@ -142,12 +144,32 @@ impl Change {
 
     /// What it destroys besides the object.
     pub fn destroys(&self) -> Vec<Loss> {
-        loss::judge(self).map(|(losses, _)| losses).unwrap_or_default()
+        self.losses().map(|(losses, _)| losses).unwrap_or_default()
     }
 
-    /// What a replacement creates.
-    pub(crate) fn successor(&self) -> Option<Object> {
-        Some(rebase(self.desired()?, None).ok()?.object().clone())
+    fn losses(&self) -> Option<Losses> {
+        match self.scale_down() {
+            Some(pods) => Some(pods.losses()),
+            None if matches!(self.action, Action::Delete | Action::Replace) => {
+                loss::of_deletion(self.live()?, self.desired(), self.successor.as_ref())
+            }
+            None => None,
+        }
+    }
+
+    /// The Pods that this removes from a StatefulSet, if their claims are deleted with them.
+    pub(crate) fn scale_down(&self) -> Option<ScaleDown<'_>> {
+        let live = self.live().filter(|it| it.key().group_kind() == ("apps", "StatefulSet"))?;
+        let after = match self.action {
+            Action::Replace => self.successor.as_ref(),
+            // Without a dry-run, a `replicas` that is not desired may belong to another manager.
+            Action::Update => self.outcome().or_else(|| {
+                Some(self.desired()?.object())
+                    .filter(|it| it.value()["spec"]["replicas"].is_number())
+            }),
+            _ => None,
+        };
+        ScaleDown::between(live, after?)
     }
 
     /// Whether the value at a JSON pointer changes, such as `/spec/template`.
@@ -178,7 +200,7 @@ impl Change {
         diff::text(&self.key, before, after)
     }
 
-    /// The object before and after. Without the server's word, only our own fields are compared.
+    /// The object before and after. Without a dry-run, only our own fields are compared.
     fn sides(&self) -> (Value, Value) {
         let desired = self.desired.as_ref().filter(|_| self.action != Action::Delete);
         match (desired, &self.live, &self.outcome) {
@@ -192,7 +214,8 @@ impl Change {
                 match outcome {
                     // A replacement also discards what other managers have set.
                     None if self.action == Action::Replace => {
-                        let after = self.successor().map(Object::into_value).unwrap_or_default();
+                        let after =
+                            self.successor.clone().map(Object::into_value).unwrap_or_default();
                         (diff::comparable(&fields::managed_part(live), live.value(), &after), after)
                     }
                     Some(outcome) => (desired.content(live), desired.content(outcome)),
@@ -209,15 +232,16 @@ impl Change {
 
     /// What a reader would not guess from the action.
     pub fn note(&self) -> Option<String> {
-        let destroys = loss::judge(self).map(|(_, text)| text);
+        let destroys = self.losses().map(|(_, text)| text);
         let immutable = (!self.immutable.is_empty())
             .then(|| format!("{} cannot change", printable(&self.immutable.join(", "))));
         let live = self.live.as_ref();
         let waits = self.action == Action::Create && live.is_some();
         let protected = self.desired.is_none() && live.is_some_and(Object::is_protected);
-        let spared = self.spared.as_ref().map(|reason| format!("not desired, but {reason}"));
+        let kept_because =
+            self.kept_because.as_ref().map(|reason| format!("not desired, but {reason}"));
         let notes = [
-            spared.as_deref(),
+            kept_because.as_deref(),
             immutable.as_deref(),
             destroys.as_deref(),
             self.adopts.then_some("adopts it"),
@@ -225,12 +249,12 @@ impl Change {
             protected.then_some("not desired, but protected by its annotation"),
         ];
         let shared = if self.is_partial { Vec::new() } else { self.shared_fields() };
-        let more = self.remarks.iter().chain(&shared).map(String::as_str);
+        let more = self.notes.iter().chain(&shared).map(String::as_str);
         let notes: Vec<_> = notes.into_iter().flatten().chain(more).collect();
         (!notes.is_empty()).then(|| notes.join("; "))
     }
 
-    /// Names the fields that an update drops in vain.
+    /// Names the fields that an update drops and that stay, because another manager holds them.
     fn shared_fields(&self) -> Vec<String> {
         let (Action::Update, Some(desired), Some(live), Some(outcome)) =
             (self.action, &self.desired, &self.live, &self.outcome)
@@ -240,80 +264,84 @@ impl Change {
         let shared = fields::shared_fields(live, outcome, desired.manager());
         let describe = |fields: &[(String, String)]| {
             let paths: Vec<_> = fields.iter().map(|(_, path)| path.clone()).collect();
-            staying(&paths, &format!("also set by {}", fields.first()?.0))
+            cannot_remove(&paths, &format!("also set by {}", fields.first()?.0))
         };
         shared.chunk_by(|one, next| one.0 == next.0).filter_map(describe).collect()
     }
 }
 
-/// Whether it scales a StatefulSet down and so destroys `claim`.
-pub fn destroys_claim(change: &Change, claim: &ObjectKey) -> bool {
-    ScaledAway::by(change).is_some_and(|pods| pods.includes(claim))
+/// How the live object of `change` is deleted.
+pub fn deletion_of(change: &Change) -> Deletion {
+    let successor = change.desired().map(Desired::object);
+    change.live().map_or(Deletion::Cascade, |live| Deletion::of(live, successor))
 }
 
-/// How the live object is deleted, if it is.
-pub fn deletion_of(change: &Change) -> Option<Deletion> {
-    let live =
-        change.live().filter(|_| matches!(change.action, Action::Delete | Action::Replace))?;
-    Some(Deletion::of(live, change.desired().map(Desired::object)))
-}
-
-/// Takes back a delete, for a `reason` that its note gives.
+/// Turns a delete into "unchanged", and gives `reason` in the note.
 pub fn cancel_delete(change: &mut Change, reason: String) {
     if change.action == Action::Delete {
-        (change.action, change.spared) = (Action::Unchanged, Some(reason));
+        (change.action, change.kept_because) = (Action::Unchanged, Some(reason));
     }
 }
 
-/// Adds to its note.
-pub fn add_note(change: &mut Change, remark: String) {
-    change.remarks.push(remark);
+/// Adds to [`Change::note`].
+pub fn add_note(change: &mut Change, note: String) {
+    change.notes.push(note);
 }
 
-/// Adds to its note that these fields stay although they are not desired, and why.
-pub fn note_leftover_fields(change: &mut Change, fields: &[String], reason: &str) {
-    change.remarks.extend(staying(fields, reason));
+/// Notes the fields of a restored object that stay although they are not desired. `without` is
+/// the object as an apply would leave it if no other manager held them.
+pub fn note_restored_fields(change: &mut Change, without: &Object) {
+    let Some((desired, stored)) = change.desired().zip(change.outcome().or(change.live())) else {
+        return;
+    };
+    let mut fields = Vec::new();
+    diff::surplus(&desired.content(stored), &desired.content(without), "", &mut fields);
+    change.notes.extend(cannot_remove(&fields, "which the restore set and the input lacks"));
 }
 
-/// Puts it off until the changes of `rank` are made.
-pub fn defer(change: &mut Change, rank: u8) {
-    change.deferred = Some(rank);
+/// Postpones a change that the server answered with `refusal`, until `after` has been applied.
+pub fn defer(change: &mut Change, after: &ObjectKey, refusal: &str) {
+    change.deferred = Some(rank(after));
+    change.notes.push(format!("refused for now, and tried after {after}: {refusal}"));
 }
 
-/// The rank that it waits for, if it was put off.
+/// The [`rank`] that must be applied before `change`, if it was [deferred](defer).
 pub fn deferred_until(change: &Change) -> Option<u8> {
     change.deferred
 }
 
-/// The same change, planned anew for a live object that differs from the one that it saw.
-#[must_use]
-pub fn replan(change: Change, desired: Desired, live: Option<Object>) -> Change {
-    Change { remarks: change.remarks, ..Change::apply(desired, live) }
-}
-
-/// The part of it that was done before it failed: an update that left `stored`, or else the
-/// delete of a replacement.
-#[must_use]
-pub fn partly_done(change: &Change, stored: Option<Object>, remark: &str) -> Change {
-    let action = if stored.is_some() { Action::Update } else { Action::Delete };
-    Change {
-        action,
-        outcome: stored,
-        adopts: false,
-        is_partial: true,
-        remarks: vec![remark.into()],
-        ..change.clone()
+/// Plans `change` again, because the live object has become `live`. A replacement becomes an
+/// update again, as the object may no longer need to be replaced.
+pub fn replan(change: &mut Change, live: Option<Object>) -> Result<(), Error> {
+    let Some(desired) = change.desired() else { return Ok(()) };
+    let desired = rebase(desired, live.as_ref())?;
+    let is_proved = live.as_ref().is_some_and(|live| desired.is_proved_by(live));
+    *change = Change { notes: std::mem::take(&mut change.notes), ..Change::apply(desired, live) };
+    if is_proved {
+        change.skip();
     }
+    Ok(())
 }
 
-/// Turns an update into a replacement, because `fields` cannot change.
+/// The part of `change` that is written so far: an update that left `stored`, or else the delete
+/// of a replacement.
+#[must_use]
+pub fn partly_done(change: &Change, stored: Option<Object>, note: &str) -> Change {
+    let action = if stored.is_some() { Action::Update } else { Action::Delete };
+    let notes = vec![note.into()];
+    Change { action, outcome: stored, adopts: false, is_partial: true, notes, ..change.clone() }
+}
+
+/// Turns an update into a replacement, because `fields` are immutable.
 pub fn require_replacement(change: &mut Change, fields: Vec<String>) {
     if change.action == Action::Update {
         (change.action, change.immutable, change.outcome) = (Action::Replace, fields, None);
+        change.successor =
+            change.desired().and_then(|it| Some(rebase(it, None).ok()?.object().clone()));
     }
 }
 
-/// Marks this as the adoption of an object that belonged to nobody.
+/// Marks `change` as the adoption of an object that belonged to nobody.
 pub fn adopt(change: &mut Change) {
     change.adopts = true;
     change.force();
@@ -331,7 +359,7 @@ pub fn record_stored(change: &mut Change, stored: Object) {
     change.outcome = Some(stored);
 }
 
-/// Its line and its diff, in ANSI colours.
+/// The line and the diff of `change`, in ANSI colours.
 pub fn styled(change: &Change) -> String {
     let paint = |line: &str| match line.as_bytes().first() {
         Some(b'+') => format!("\x1b[32m{line}\x1b[0m\n"),
@@ -341,16 +369,9 @@ pub fn styled(change: &Change) -> String {
     format!("\x1b[1m{change}\x1b[0m\n{}", change.diff().lines().map(paint).collect::<String>())
 }
 
-fn staying(fields: &[String], reason: &str) -> Option<String> {
+fn cannot_remove(fields: &[String], reason: &str) -> Option<String> {
     let named = some_of(fields.iter().cloned(), fields.len());
     (!fields.is_empty()).then(|| format!("cannot remove {named}, {}", printable(reason)))
-}
-
-/// The first few of `count` names, and how many more there are.
-pub(crate) fn some_of(names: impl Iterator<Item = String>, count: usize) -> String {
-    let more = (count > NAMED).then(|| format!(" and {} more", count - NAMED));
-    let named = Vec::from_iter(names.take(NAMED)).join(", ") + &more.unwrap_or_default();
-    printable(&named).into_owned()
 }
 
 impl fmt::Display for Change {

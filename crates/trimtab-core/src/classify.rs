@@ -1,6 +1,8 @@
 use std::collections::{BTreeMap, HashSet};
 
-use crate::{Action, Change, Desired, Error, Memory, Object, ObjectKey, Plan};
+use crate::{
+    Answer, Change, Desired, Error, Memory, Object, ObjectKey, Plan, change::require_replacement,
+};
 
 /// How an existing object is told from a changed one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,21 +18,11 @@ pub enum Mode {
     Always,
 }
 
-/// What the server said to a dry-run.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum Answer {
-    /// It would store this.
-    Stored(Object),
-    /// These fields cannot change, but a replacement would be accepted.
-    Immutable(Vec<String>),
-}
-
 /// A plan that may still have questions for the server.
 #[derive(Debug)]
 pub struct Classification {
     changes: Vec<Change>,
-    doubts: Vec<usize>,
+    unproved: Vec<usize>,
 }
 
 /// Matches `desired` with `live` by identity. A live object that is not desired is a delete, so
@@ -46,37 +38,39 @@ pub fn classify(
     memory: &Memory,
 ) -> Result<Classification, Error> {
     let mut seen = HashSet::new();
-    if let Some(twin) = desired.iter().find(|desired| !seen.insert(desired.key())) {
-        return Err(Error::Duplicate(twin.key().clone()));
+    if let Some(duplicate) = desired.iter().find(|desired| !seen.insert(desired.key())) {
+        return Err(Error::Duplicate(duplicate.key().clone()));
     }
     let mut live: BTreeMap<ObjectKey, Object> =
         live.into_iter().map(|live| (live.key().clone(), live)).collect();
-    let (mut changes, mut doubts) = (Vec::new(), Vec::new());
+    let (mut changes, mut unproved) = (Vec::new(), Vec::new());
     for desired in desired {
         let live = live.remove(desired.key());
         let mut change = Change::apply(desired.clone(), live.clone());
         match (live.filter(|live| !live.is_terminating()), mode) {
             (None, _) => {}
-            (Some(_), _) if desired.settled => change.skip(),
+            (Some(_), _) if desired.is_final => change.skip(),
             (Some(_), Mode::Always) => {}
-            (Some(_), Mode::DryRun) => doubts.push(changes.len()),
+            (Some(_), Mode::DryRun) => unproved.push(changes.len()),
             (Some(live), Mode::Prove) if desired.is_proved_by(&live) => change.skip(),
             (Some(live), Mode::Prove) => match memory.recall(&desired, &live) {
-                Some(answer) => change.settle(answer.clone()),
-                None => doubts.push(changes.len()),
+                Some(answer) => record_answer(&mut change, answer.clone()),
+                None => unproved.push(changes.len()),
             },
         }
         changes.push(change);
     }
     let unwanted = live.into_values().filter(|live| !live.is_terminating());
     changes.extend(unwanted.map(Change::delete));
-    Ok(Classification { changes, doubts })
+    Ok(Classification { changes, unproved })
 }
 
 impl Classification {
     /// The objects that only a dry-run can settle, each with its live form.
     pub fn questions(&self) -> impl Iterator<Item = (&Desired, &Object)> {
-        self.doubts.iter().filter_map(|&at| self.changes[at].desired().zip(self.changes[at].live()))
+        self.unproved
+            .iter()
+            .filter_map(|&at| self.changes[at].desired().zip(self.changes[at].live()))
     }
 
     /// The plan, given the server's answers. An object left without one is an update.
@@ -86,7 +80,7 @@ impl Classification {
         memory: &mut Memory,
     ) -> Plan {
         let mut answers: BTreeMap<_, _> = answers.into_iter().collect();
-        for &at in &self.doubts {
+        for &at in &self.unproved {
             let change = &mut self.changes[at];
             let Some(answer) = answers.remove(change.key()) else { continue };
             let Some((desired, live)) = change.desired().zip(change.live()) else { continue };
@@ -95,7 +89,7 @@ impl Classification {
                 answer => Some(answer),
             };
             memory.remember(desired, live, answer.clone());
-            change.settle(answer);
+            record_answer(change, answer);
         }
         self.without_answers()
     }
@@ -106,16 +100,12 @@ impl Classification {
     }
 }
 
-impl Change {
-    fn settle(&mut self, answer: Option<Answer>) {
-        match answer {
-            None => self.skip(),
-            Some(Answer::Stored(stored)) => self.outcome = Some(stored),
-            Some(Answer::Immutable(fields)) => {
-                self.action = Action::Replace;
-                self.immutable = fields;
-            }
-        }
+/// Updates `change` with the result of its dry-run. `None` means that nothing would change.
+fn record_answer(change: &mut Change, answer: Option<Answer>) {
+    match answer {
+        None => change.skip(),
+        Some(Answer::Stored(stored)) => change.outcome = Some(stored),
+        Some(Answer::Immutable(fields)) => require_replacement(change, fields),
     }
 }
 
@@ -124,7 +114,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{Preparation, names};
+    use crate::{Action, Preparation, names};
 
     fn map(namespace: &str, name: &str, colour: &str) -> Object {
         let metadata = json!({"name": name, "namespace": namespace});

@@ -69,8 +69,8 @@ impl Preparation {
         yield_to: YieldTo,
     ) -> Result<Desired, Error> {
         let mut source = (self.once || !self.left.is_empty()).then(|| object.clone());
-        let (object, settled) = match live.filter(|live| self.once && !live.is_terminating()) {
-            Some(live) => self.remark(&object, live)?,
+        let (object, is_final) = match live.filter(|live| self.once && !live.is_terminating()) {
+            Some(live) => self.with_new_marks(&object, live)?,
             None => (object, false),
         };
         let mut object = tidy(object, self.status_is_subresource)?;
@@ -101,11 +101,12 @@ impl Preparation {
         }
         // The stamp alone would hide a rotated Secret.
         let digest = if object.key().is_secret() { Digest::of(object.value()) } else { stamp };
-        Ok(Desired { object, source, how: self.clone(), digest, pinned, settled })
+        Ok(Desired { object, source, how: self.clone(), digest, pinned, is_final })
     }
 
-    /// What we applied to `live` before, with the marks of `object`; and whether it has them all.
-    fn remark(&self, object: &Object, live: &Object) -> Result<(Object, bool), Error> {
+    /// For a create-once object: the fields that we applied to `live`, with trimtab's labels,
+    /// annotations and owner references from `object`; and whether `live` has those already.
+    fn with_new_marks(&self, object: &Object, live: &Object) -> Result<(Object, bool), Error> {
         let mut kept = Object::new(fields::owned_part(live, &self.manager))?;
         let (wanted, before) = (object.metadata(), kept.metadata().clone());
         let metadata = kept.metadata_mut();
@@ -122,12 +123,13 @@ impl Preparation {
             Some(owners) => metadata.insert("ownerReferences".into(), owners.clone()),
             None => metadata.remove("ownerReferences"),
         };
-        let settled = *kept.metadata() == before;
-        Ok((kept, settled))
+        let is_final = *kept.metadata() == before;
+        Ok((kept, is_final))
     }
 }
 
-/// Hashes all but a Secret's values, at which the stamp would otherwise let anyone test a guess.
+/// Hashes the object without a Secret's values. Anyone who sees the stamp could otherwise test a
+/// guess at them.
 fn stamp(object: &mut Object) -> Digest {
     let is_secret = object.key().is_secret();
     let value = object.value_mut();
@@ -180,8 +182,8 @@ pub struct Desired {
     how: Preparation,
     pub(crate) digest: Digest,
     pinned: bool,
-    /// A create-once object that exists and needs nothing.
-    pub(crate) settled: bool,
+    /// Whether it is a create-once object that exists and needs no write.
+    pub(crate) is_final: bool,
 }
 
 impl Desired {
@@ -205,12 +207,17 @@ impl Desired {
     /// `false` means doubt, not change. The proof assumes that admission has not changed since
     /// the last apply, is idempotent, and treats create and update alike.
     pub fn is_proved_by(&self, live: &Object) -> bool {
-        !live.is_terminating() && (self.settled || proof::prove(self, live))
+        !live.is_terminating()
+            && (self.is_final || proof::prove(&self.object, self.manager(), live))
     }
 
     /// Whether two stored forms of this object differ in more than status and bookkeeping.
     pub(crate) fn differs(&self, before: &Object, after: &Object) -> bool {
         self.content(before) != self.content(after)
+    }
+
+    fn source(&self) -> &Object {
+        self.source.as_ref().unwrap_or(&self.object)
     }
 
     /// `stored` without status and bookkeeping.
@@ -234,34 +241,31 @@ impl fmt::Debug for Desired {
     }
 }
 
-/// Whether it carries values read from the live object, so that the apply must fail if that
-/// has changed since.
+/// Whether `desired` carries values from the live object, so that its apply must fail if the
+/// object has changed since it was read.
 pub fn is_pinned(desired: &Desired) -> bool {
     desired.pinned
 }
 
-/// Prepares it anew for a live object that turned up, changed or went after it was prepared.
-///
-/// # Errors
-///
-/// As [`Preparation::prepare`].
+/// Prepares `desired` again, for a live object that was created, changed or deleted since.
 pub fn rebase(desired: &Desired, live: Option<&Object>) -> Result<Desired, Error> {
-    desired.how.prepare(desired.source.as_ref().unwrap_or(&desired.object).clone(), live)
+    desired.how.prepare(desired.source().clone(), live)
 }
 
-/// As [`rebase`], without the empty values that any other manager has filled in.
-/// It is for an apply that the server has refused as an immutable change.
-///
-/// # Errors
-///
-/// As [`Preparation::prepare`].
+/// Whether [`yield_to`] can change `desired`, so that the live object is worth reading again.
+pub fn may_yield(desired: &Desired) -> bool {
+    desired.key().is_built_in()
+        && (desired.source.is_some() || empty::may_be_filled(&desired.object))
+}
+
+/// As [`rebase`], but leaves out the empty values that any other manager has filled in. Use it
+/// after the server has refused an apply as a change of an immutable field.
 pub fn yield_to(desired: &Desired, live: &Object) -> Result<Desired, Error> {
-    let source = desired.source.as_ref().unwrap_or(&desired.object).clone();
-    desired.how.prepare_yielding(source, Some(live), YieldTo::Anyone)
+    desired.how.prepare_yielding(desired.source().clone(), Some(live), YieldTo::Anyone)
 }
 
-/// The field that this drops from `live` and that the server would silently keep, although it
-/// changes what the object is: a Service that was headless stays so.
+/// The immutable field that `desired` drops from `live`, where the server would keep the field
+/// without an error: a headless Service stays headless.
 pub fn drops_immutable(desired: &Desired, live: &Object) -> Option<&'static str> {
     let (wanted, stored) = (&desired.object.value()["spec"], &live.value()["spec"]);
     let is_dropped = desired.key().group_kind() == ("", "Service")
@@ -274,22 +278,15 @@ pub fn drops_immutable(desired: &Desired, live: &Object) -> Option<&'static str>
     is_dropped.then_some("spec.clusterIP")
 }
 
-/// The paths of the fields and list items that `stored` has and `without` lacks.
-pub fn surplus(desired: &Desired, stored: &Object, without: &Object) -> Vec<String> {
-    let mut found = Vec::new();
-    crate::diff::surplus(&desired.content(stored), &desired.content(without), "", &mut found);
-    found
-}
-
-/// Whether applying this again would add to `stored`, which an apply of it has just left. The
-/// server drops a map whose last fields an apply takes away, even if that asks for `{}`.
+/// Whether an apply of `desired` that turned `before` into `stored` must be repeated. The server
+/// drops a map whose last fields an apply removes, even if the apply asks for `{}`.
 pub fn needs_second_apply(desired: &Desired, before: &Object, stored: &Object) -> bool {
     proof::lacks_empty_map(desired.object.value(), stored.value(), desired.key().is_built_in())
         && desired.differs(before, stored)
 }
 
-/// Narrows the server's complaint that all of `spec` is immutable to the fields that this
-/// changes in it. Other `fields` are returned as they are.
+/// Narrows the server's complaint that all of `spec` is immutable to the fields that `desired`
+/// changes. Other `fields` are returned as they are.
 pub fn narrow(desired: &Desired, live: &Object, fields: Vec<String>) -> Vec<String> {
     if fields != ["spec"] {
         return fields;

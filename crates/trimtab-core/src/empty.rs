@@ -11,7 +11,7 @@ use crate::{
     fields::{Segment, covers, entries, holds_alone, is_applied_by},
     names,
     object::items,
-    proof::{is_go_map, is_hollow},
+    proof::{is_all_empty, is_go_map},
 };
 
 /// Whose values take the place of our empty ones.
@@ -50,8 +50,8 @@ pub(crate) fn adjust(
     if let Some(live) = live.filter(|it| it.key().group_kind() == ("", "PersistentVolumeClaim"))
         && let (wanted, bound) =
             (&desired.value()["spec"]["volumeName"], &live.value()["spec"]["volumeName"])
-        && is_hollow(wanted)
-        && !is_hollow(bound)
+        && is_all_empty(wanted)
+        && !is_all_empty(bound)
         && holds_alone(live, manager, &["spec".into(), "volumeName".into()])
     {
         search
@@ -75,12 +75,24 @@ pub(crate) fn adjust(
     Some(adjusted)
 }
 
+/// Whether `desired` has an empty value that another manager could have filled in.
+pub(crate) fn may_be_filled(desired: &Object) -> bool {
+    fn has_empty(value: &Value) -> bool {
+        let mut children =
+            value.as_object().into_iter().flat_map(|it| it.values()).chain(items(value));
+        is_all_empty(value) || children.any(has_empty)
+    }
+    // A claim's `volumeName` is filled in even where it is left out.
+    desired.key().kind == "PersistentVolumeClaim" || has_empty(desired.value())
+}
+
+/// Walks a desired object beside its live form, and collects the edits.
 struct Search<'a> {
     manager: &'a str,
     yield_to: YieldTo,
     entries: &'a [Value],
     is_pod: bool,
-    /// Whether our last apply was of this very object.
+    /// Whether our last apply had the same stamp, so the desired object is unchanged since.
     was_applied: bool,
     path: Vec<Segment<'a>>,
     /// The fields to leave out, or to give a live value.
@@ -115,7 +127,7 @@ impl<'a> Search<'a> {
     /// What to send in place of the field at `self.path`, if that is not `desired`.
     fn edit(&self, desired: &Value, live: &'a Value) -> Option<Option<&'a Value>> {
         let is_placeholder = self.is_placeholder(desired);
-        let was_filled = is_hollow(desired) && !is_hollow(live);
+        let was_filled = is_all_empty(desired) && !is_all_empty(live);
         if !is_placeholder && !was_filled {
             return None;
         }
@@ -203,7 +215,7 @@ mod tests {
         #[rustfmt::skip]
         let cases = [
             ("filled by the cluster", "Thing", &empty, &filled, cluster, "same", ControlPlane, &none),
-            ("a hollow struct", "Thing", &json!({"a": {"b": ""}}), &json!({"a": {"b": "x"}}), cluster, "same", ControlPlane, &none),
+            ("a struct of empty values", "Thing", &json!({"a": {"b": ""}}), &json!({"a": {"b": "x"}}), cluster, "same", ControlPlane, &none),
             ("edited by a person", "Thing", &empty, &filled, "kubectl-edit", "same", ControlPlane, &empty),
             ("the same, and immutable", "Thing", &empty, &filled, "kubectl-edit", "same", Anyone, &none),
             ("defaulted in our apply", "Thing", &empty, &filled, "us", "same", ControlPlane, &filled),

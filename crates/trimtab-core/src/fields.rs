@@ -30,6 +30,11 @@ pub(crate) fn holds(entry: &Value, path: &[impl AsRef<str>]) -> bool {
     path.iter().try_fold(&entry["fieldsV1"], |at, name| at.get(field(name.as_ref()))).is_some()
 }
 
+/// Whether a node of `fieldsV1` names anything below it. A value without children is held whole.
+pub(crate) fn has_children(fields: &Value) -> bool {
+    fields.as_object().is_some_and(|fields| !fields.is_empty())
+}
+
 /// One step on the way to a value.
 #[derive(Clone, Copy)]
 pub(crate) enum Segment<'a> {
@@ -101,9 +106,8 @@ pub(crate) fn managed_part(live: &Object) -> Value {
 /// The part of `live`'s status that `manager` applied through the status subresource.
 pub fn owned_status(live: &Object, manager: &str) -> Map<String, Value> {
     let entry = entries(live).iter().find(|entry| is_applied_by(entry, manager, "status"));
-    let fields = entry.and_then(|entry| entry["fieldsV1"].get("f:status"));
-    // Applying an empty status leaves an entry that names no field, which is not the whole of it.
-    let fields = fields.filter(|fields| fields.as_object().is_some_and(|it| !it.is_empty()));
+    // Applying an empty status leaves an entry without children, which here holds nothing.
+    let fields = entry.map(|entry| &entry["fieldsV1"]["f:status"]).filter(|it| has_children(it));
     let mut status = fields.map_or(Value::Null, |fields| project(fields, &live.value()["status"]));
     std::mem::take(as_map(&mut status))
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Desired, Object,
-    fields::{entries, holds, is_applied_by, subresource, unite},
+    fields::{entries, has_children, holds, is_applied_by, subresource, unite},
     leftover, names,
     object::as_map,
 };
@@ -97,10 +97,8 @@ pub fn hand_over(live: &Object, desired: &Desired, former: &[&str]) -> Option<Ob
     unite(&mut ours["fieldsV1"], &leftovers);
 
     others.push(ours);
-    others.retain(|entry| entry["fieldsV1"].as_object().is_some_and(|it| !it.is_empty()));
-    let holds_nothing =
-        |entry: &Value| entry["fieldsV1"].as_object().is_none_or(|it| it.is_empty());
-    if entries(live).iter().all(|it| holds_nothing(it) || others.contains(it))
+    others.retain(|entry| has_children(&entry["fieldsV1"]));
+    if entries(live).iter().all(|it| !has_children(&it["fieldsV1"]) || others.contains(it))
         && others.iter().all(|it| entries(live).contains(it))
     {
         return None;
@@ -112,13 +110,14 @@ pub fn hand_over(live: &Object, desired: &Desired, former: &[&str]) -> Option<Ob
 
 /// Takes the fields of `these` out of `from`.
 fn subtract(from: &mut Value, these: &Value) {
-    let is_leaf = |fields: &Value| fields.as_object().is_none_or(|it| it.is_empty());
     as_map(from).retain(|name, below| match these.get(name) {
         None => true,
-        Some(going) if is_leaf(below) => !is_leaf(going) && going.get(".").is_none(),
-        Some(going) => {
-            subtract(below, going);
-            !is_leaf(below)
+        Some(removed) if !has_children(below) => {
+            has_children(removed) && removed.get(".").is_none()
+        }
+        Some(removed) => {
+            subtract(below, removed);
+            has_children(below)
         }
     });
 }

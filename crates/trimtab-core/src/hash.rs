@@ -1,4 +1,6 @@
 //! Hashes of JSON values that depend on neither key order nor serde_json's features.
+//!
+//! The encoding is a stored format, so a library for canonical JSON cannot take its place.
 
 use serde_json::Value;
 use sha2::{Digest as _, Sha256};

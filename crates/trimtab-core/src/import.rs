@@ -79,7 +79,7 @@ pub fn import(live: &Object) -> Object {
     manifest
 }
 
-/// The annotation gets copied to other objects, so it must speak of this one.
+/// The annotation gets copied to other objects, so it counts only if it describes `live`.
 fn last_applied(live: &Object) -> Option<Object> {
     let value = serde_json::from_str(live.annotation(names::LAST_APPLIED)?).ok()?;
     let mut written = Object::new(value).ok()?.without_bookkeeping();

@@ -6,7 +6,7 @@
 pub mod applying {
     pub use crate::{
         desired::{
-            drops_immutable, is_pinned, narrow, needs_second_apply, rebase, surplus, yield_to,
+            drops_immutable, is_pinned, may_yield, narrow, needs_second_apply, rebase, yield_to,
         },
         fields::{foreign_fields, owned_status},
         order::rank,
@@ -18,7 +18,7 @@ pub mod applying {
 /// Updates a [`Change`](crate::Change) as it is planned and carried out.
 pub mod changes {
     pub use crate::change::{
-        add_note, adopt, cancel_delete, defer, deferred_until, note_leftover_fields, partly_done,
+        add_note, adopt, cancel_delete, defer, deferred_until, note_restored_fields, partly_done,
         record_stored, replan, require_replacement,
     };
 }
@@ -26,8 +26,9 @@ pub mod changes {
 /// Decides whether an object may be deleted, how, and in which order.
 pub mod deletion {
     pub use crate::{
-        change::{deletion_of, destroys_claim},
-        keep::{cancel_unsafe_deletes, controlled_by, foreign_controller, protection, uses},
+        change::deletion_of,
+        hazard::{may_affect_others, plan_hazards, replacement_obstacle},
+        keep::{cancel_unsafe_deletes, controlled_by, foreign_controller, protection},
         loss::Deletion,
         object::{contains, is_container},
         order::{by_deletion_turn, deletion_turn, is_aggregated},

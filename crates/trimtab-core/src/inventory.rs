@@ -1,13 +1,13 @@
 //! The parent object of an ApplySet (KEP-3659), which says where to look for a set's members.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Error, Object, ObjectKey, names,
+    Error, Object, ObjectKey, Owner, names,
     text::{is_domain, is_label_value},
 };
 
@@ -16,12 +16,17 @@ const KINDS: &str = "applyset.kubernetes.io/contains-group-kinds";
 const NAMESPACES: &str = "applyset.kubernetes.io/additional-namespaces";
 const REVISION: &str = "trimtab.dev/revision";
 
+/// The field manager of every set's members and inventory. It is stored in clusters.
+const MANAGER: &str = "trimtab-set";
+
 /// The version is that of this format, so that a new release rewrites nothing.
 const TOOL: &str = "trimtab/v1";
 
-/// The kinds and namespaces in which a named set may have members.
+/// The kinds and namespaces in which a named set may have members. `Display` gives the set as
+/// `NAMESPACE/NAME`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Inventory {
+    name: String,
     key: ObjectKey,
     kinds: BTreeSet<(String, String)>,
     namespaces: BTreeSet<String>,
@@ -31,7 +36,28 @@ impl Inventory {
     /// The empty inventory of the set `name`, stored in `namespace`.
     pub fn new(namespace: &str, name: &str) -> Self {
         let key = ObjectKey::new("", "ConfigMap", Some(namespace), &format!("trimtab-set-{name}"));
-        Self { key, kinds: BTreeSet::new(), namespaces: [namespace.to_owned()].into() }
+        Self {
+            name: name.into(),
+            key,
+            kinds: BTreeSet::new(),
+            namespaces: [namespace.into()].into(),
+        }
+    }
+
+    /// The empty inventory of the same set.
+    #[must_use]
+    pub fn emptied(&self) -> Self {
+        Self::new(self.namespace(), &self.name)
+    }
+
+    /// The namespace that it is stored in.
+    pub fn namespace(&self) -> &str {
+        self.key.namespace.as_deref().unwrap_or_default()
+    }
+
+    /// The set, as the owner of its members.
+    pub fn owner(&self) -> Owner {
+        Owner::set(MANAGER, &self.id())
     }
 
     /// The ConfigMap that holds it.
@@ -41,9 +67,8 @@ impl Inventory {
 
     /// The id that the set's members carry as a label.
     pub fn id(&self) -> String {
-        let ObjectKey { group, kind, namespace, name } = &self.key;
-        let namespace = namespace.as_deref().unwrap_or_default();
-        let hash = Sha256::digest(format!("{name}.{namespace}.{kind}.{group}"));
+        let ObjectKey { group, kind, name, .. } = &self.key;
+        let hash = Sha256::digest(format!("{name}.{}.{kind}.{group}", self.namespace()));
         format!("applyset-{}-v1", URL_SAFE_NO_PAD.encode(hash))
     }
 
@@ -105,8 +130,8 @@ impl Inventory {
         Ok(self)
     }
 
-    /// The form to store in place of `previous`. It always differs from that, so that each write
-    /// shows to a run that is under way.
+    /// The form to store in place of `previous`. Its revision is higher, so that a concurrent run
+    /// notices every write.
     ///
     /// # Errors
     ///
@@ -118,14 +143,13 @@ impl Inventory {
             group => format!("{kind}.{group}"),
         };
         let kinds = Vec::from_iter(self.kinds().map(spell).collect::<BTreeSet<_>>());
-        let home = self.key.namespace.as_deref();
-        let others: Vec<_> = self.namespaces().filter(|it| Some(*it) != home).collect();
+        let others: Vec<_> = self.namespaces().filter(|it| *it != self.namespace()).collect();
         Object::new(json!({
             "apiVersion": "v1",
             "kind": self.key.kind,
             "metadata": {
                 "name": self.key.name,
-                "namespace": home,
+                "namespace": self.namespace(),
                 "labels": {names::SET_ID: self.id()},
                 "annotations": {
                     TOOLING: TOOL,
@@ -135,6 +159,12 @@ impl Inventory {
                 },
             },
         }))
+    }
+}
+
+impl fmt::Display for Inventory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace(), self.name)
     }
 }
 

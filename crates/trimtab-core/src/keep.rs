@@ -8,9 +8,9 @@ use crate::{
     Action, Change, Desired, Object, ObjectKey, Owner, Plan,
     change::cancel_delete,
     fields::{Segment, applied_entry, covers},
-    loss::{claim_ordinal, replicas},
+    loss::claim_ordinal,
     names,
-    object::{contains, is_container, items, pod_spec_path},
+    object::{contains, is_container, items, pod_spec_path, replicas},
     owner::owner_label,
     text::printable,
 };
@@ -102,7 +102,7 @@ pub fn controlled_by(reference: &Value) -> String {
 
 /// Whether `user` holds on to a claim or a volume. Deleted, that would linger until its user goes,
 /// and take its data along only then.
-pub fn uses(user: &Object, used: &Object) -> bool {
+pub(crate) fn uses(user: &Object, used: &Object) -> bool {
     let (key, spec) = (used.key(), &user.value()["spec"]);
     match key.group_kind() {
         ("", "PersistentVolume") => {

@@ -65,7 +65,8 @@ fn rolling_update(live: &Object, desired: &Object) -> Option<Value> {
     Some(below(&path, names.map(|name| (name, json!({}))).collect()))
 }
 
-/// Ports are keyed by number, so one that someone renumbered would stay beside its namesake.
+/// Ports are keyed by number, so a port that someone renumbered would stay beside the desired
+/// port of the same name.
 fn renumbered_ports(live: &Object, desired: &Object, others: &[Value]) -> Value {
     let path = ["spec", "ports"];
     let name = |port: &Value| port["name"].as_str().unwrap_or_default().to_owned();

@@ -27,6 +27,7 @@ mod error;
 mod fields;
 mod handover;
 mod hash;
+mod hazard;
 mod import;
 #[doc(hidden)]
 pub mod internal;
@@ -55,13 +56,13 @@ mod tidy;
 pub mod yaml;
 
 pub use change::{Action, Change};
-pub use classify::{Answer, Classification, Mode, classify};
+pub use classify::{Classification, Mode, classify};
 pub use desired::{Desired, Preparation};
 pub use error::Error;
 pub use import::import;
 pub use key::ObjectKey;
 pub use loss::Loss;
-pub use memory::Memory;
+pub use memory::{Answer, Memory};
 pub use object::Object;
 pub use owner::{Claim, Lifetime, Owner};
 pub use plan::Plan;

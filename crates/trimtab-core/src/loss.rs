@@ -5,12 +5,11 @@ use std::ops::Range;
 use serde_json::Value;
 
 use crate::{
-    Action, Change, Facts, Object, ObjectKey, Readiness,
-    change::{deletion_of, some_of},
-    fields,
-    object::{is_container, items},
+    Desired, Facts, Object, ObjectKey, Readiness, fields,
+    object::{is_container, items, replicas},
     readiness,
     selector::selects,
+    text::some_of,
 };
 
 /// Something that a change destroys besides the object itself.
@@ -63,22 +62,20 @@ impl Deletion {
     }
 }
 
-/// What `change` destroys, and what goes and stays in words.
-pub(crate) fn judge(change: &Change) -> Option<(Vec<Loss>, String)> {
+/// What a change destroys, and a note that says what is destroyed and what is kept.
+pub(crate) type Losses = (Vec<Loss>, String);
+
+/// What the deletion of `live` destroys. A replacement has `desired`, and creates `successor`.
+pub(crate) fn of_deletion(
+    live: &Object,
+    desired: Option<&Desired>,
+    successor: Option<&Object>,
+) -> Option<Losses> {
     use Loss::{Claims, Contents, Data, Pods};
-    let live = change.live()?;
     let say = |losses: &[Loss], text: &str| Some((losses.to_vec(), text.to_owned()));
-    if let Some(pods) = ScaledAway::by(change) {
-        let names = pods.ordinals().map(|ordinal| format!("{}-{ordinal}", live.key().name));
-        let names = some_of(names, pods.count());
-        return say(
-            &[Pods, Claims],
-            &format!("destroys the Pods {names}, and their claims and data"),
-        );
-    }
-    match (deletion_of(change)?, live.key().group_kind()) {
+    match (Deletion::of(live, desired.map(Desired::object)), live.key().group_kind()) {
         (Deletion::Orphan, _) => {
-            let (now, next) = (replicas(live), replicas(&change.successor()?));
+            let (now, next) = (replicas(live), replicas(successor?));
             let kept = if live.key().kind == "StatefulSet" { "Pods and claims" } else { "Pods" };
             match next < now {
                 true => say(
@@ -102,7 +99,7 @@ pub(crate) fn judge(change: &Change) -> Option<(Vec<Loss>, String)> {
             say(&[Data], "may destroy the volume's data")
         }
         (_, ("", "Secret" | "ConfigMap")) => {
-            let desired = change.desired()?;
+            let desired = desired?;
             let ours = fields::owned_part(live, desired.manager());
             let keys = ["data", "binaryData"].into_iter().flat_map(|map| {
                 let keys = live.value()[map].as_object().into_iter().flat_map(|it| it.keys());
@@ -121,41 +118,36 @@ pub(crate) fn judge(change: &Change) -> Option<(Vec<Loss>, String)> {
 }
 
 /// The Pods that a StatefulSet with `whenScaled: Delete` drops, and whose claims go with them.
-pub(crate) struct ScaledAway {
-    after: Object,
+pub(crate) struct ScaleDown<'a> {
+    after: &'a Object,
     /// The ordinals below and above those that stay.
     ranges: [Range<i64>; 2],
 }
 
-impl ScaledAway {
-    pub(crate) fn by(change: &Change) -> Option<Self> {
-        let live = change.live().filter(|it| it.key().group_kind() == ("apps", "StatefulSet"))?;
-        let after = match change.action() {
-            Action::Replace => change.successor()?,
-            // Without the server's word, the number of replicas may be someone else's.
-            Action::Update => change.outcome().cloned().or_else(|| {
-                Some(change.desired()?.object().clone())
-                    .filter(|it| it.value()["spec"]["replicas"].is_number())
-            })?,
-            _ => return None,
-        };
+impl<'a> ScaleDown<'a> {
+    /// The Pods that are dropped when `live` becomes `after`, if there are any.
+    pub(crate) fn between(live: &Object, after: &'a Object) -> Option<Self> {
         let ordinals = |set: &Object, count: i64| {
             let start = set.value()["spec"]["ordinals"]["start"].as_i64().unwrap_or(0);
             start..start.saturating_add(count)
         };
-        // A Pod that is still stopping loses its claims too, if only now the policy says so.
+        // If this change sets the policy, Pods that are still stopping lose their claims too.
         let stopping = live.value()["status"]["replicas"]
             .as_i64()
             .filter(|_| !deletes_claims(live, "whenScaled"));
         let old = ordinals(live, replicas(live).max(stopping.unwrap_or(0)));
-        let new = ordinals(&after, replicas(&after));
+        let new = ordinals(after, replicas(after));
         let ranges = [old.start..old.end.min(new.start), old.start.max(new.end)..old.end];
         Some(Self { after, ranges })
-            .filter(|it| it.count() > 0 && deletes_claims(&it.after, "whenScaled"))
+            .filter(|it| it.count() > 0 && deletes_claims(it.after, "whenScaled"))
     }
 
-    fn ordinals(&self) -> impl Iterator<Item = i64> {
-        self.ranges.clone().into_iter().flatten()
+    pub(crate) fn losses(&self) -> Losses {
+        let ordinals = self.ranges.clone().into_iter().flatten();
+        let names = ordinals.map(|ordinal| format!("{}-{ordinal}", self.after.key().name));
+        let names = some_of(names, self.count());
+        let note = format!("destroys the Pods {names}, and their claims and data");
+        (vec![Loss::Pods, Loss::Claims], note)
     }
 
     fn count(&self) -> usize {
@@ -164,7 +156,7 @@ impl ScaledAway {
 
     pub(crate) fn includes(&self, claim: &ObjectKey) -> bool {
         let is_dropped = |ordinal| self.ranges.iter().any(|range| range.contains(&ordinal));
-        claim_ordinal(&self.after, claim).is_some_and(is_dropped)
+        claim_ordinal(self.after, claim).is_some_and(is_dropped)
     }
 }
 
@@ -185,11 +177,7 @@ fn deletes_claims(live: &Object, when: &str) -> bool {
         && !items(&spec["volumeClaimTemplates"]).is_empty()
 }
 
-pub(crate) fn replicas(workload: &Object) -> i64 {
-    workload.value()["spec"]["replicas"].as_i64().unwrap_or(1)
-}
-
-/// Whether `successor` would adopt every Pod of `live`, and could go on with it.
+/// Whether `successor` would adopt every Pod of `live`, and could keep those Pods running.
 fn adopts_pods(successor: &Object, live: &Object) -> bool {
     let (new, old) = (&successor.value()["spec"], &live.value()["spec"]);
     // During a rollout some Pods have the labels of an earlier template.
@@ -213,7 +201,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::Preparation;
+    use crate::{Action, Change, Preparation, change::require_replacement};
 
     /// A StatefulSet that deletes its claims whenever it can, with these fields of `spec` changed.
     fn ledger(changes: &Value) -> Object {
@@ -256,7 +244,7 @@ mod tests {
             let mut change = Change::apply(prepared, Some(ledger(live)));
             match action {
                 Delete => change = Change::delete(ledger(live)),
-                Replace => crate::change::require_replacement(&mut change, Vec::new()),
+                Replace => require_replacement(&mut change, Vec::new()),
                 _ => {}
             }
             assert_eq!(change.destroys(), losses, "{action} with {desired}");

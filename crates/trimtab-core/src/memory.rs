@@ -1,8 +1,18 @@
 use std::{collections::HashMap, fmt};
 
-use crate::{Answer, Desired, Object, ObjectKey, hash::Digest};
+use crate::{Desired, Object, ObjectKey, hash::Digest};
 
-/// What the server said about objects that the proof cannot settle, so that each is asked about
+/// What the server said to a dry-run.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Answer {
+    /// It would store this.
+    Stored(Object),
+    /// These fields cannot change, but a replacement would be accepted.
+    Immutable(Vec<String>),
+}
+
+/// The results of dry-runs for objects that the proof cannot decide, so that each is dry-run
 /// once and not in every pass. It holds one entry per object, valid while neither side changes.
 #[derive(Default)]
 pub struct Memory(HashMap<ObjectKey, Entry>);
@@ -42,10 +52,10 @@ impl Memory {
 
     pub(crate) fn recall(&self, desired: &Desired, live: &Object) -> Option<&Option<Answer>> {
         let entry = self.0.get(desired.key())?;
-        let holds = entry.uid.as_deref() == live.uid()
+        let is_current = entry.uid.as_deref() == live.uid()
             && entry.desired == desired.digest
             && entry.live == Digest::of(&desired.content(live));
-        holds.then_some(&entry.answer)
+        is_current.then_some(&entry.answer)
     }
 }
 

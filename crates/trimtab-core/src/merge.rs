@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     Desired, Object,
-    fields::{entries, is_applied_by, item_key, item_name, unite},
+    fields::{entries, has_children, is_applied_by, item_key, item_name, unite},
     object::items,
 };
 
@@ -21,10 +21,6 @@ pub fn merged(live: &Object, desired: &Desired) -> Value {
     // Neither is ever replaced as a whole, whoever holds fields in them.
     unite(&mut theirs, &json!({"f:metadata": {"f:name": {}}}));
     merge(live.value(), desired.object().value(), &ours, &theirs)
-}
-
-fn has_children(fields: &Value) -> bool {
-    fields.as_object().is_some_and(|fields| !fields.is_empty())
 }
 
 fn merge(live: &Value, desired: &Value, ours: &Value, theirs: &Value) -> Value {

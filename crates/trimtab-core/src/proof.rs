@@ -7,7 +7,7 @@
 use serde_json::{Map, Value};
 
 use crate::{
-    Desired, Object,
+    Object,
     fields::{applied_entry, has_key, is_member, item_key},
     names,
     object::items,
@@ -15,9 +15,9 @@ use crate::{
     tidy::is_empty,
 };
 
-pub(crate) fn prove(desired: &Desired, live: &Object) -> bool {
-    let object = desired.object();
-    let Some(entry) = applied_entry(live, desired.manager()) else { return false };
+/// Whether an apply of `object` by `manager` is known to leave `live` as it is.
+pub(crate) fn prove(object: &Object, manager: &str, live: &Object) -> bool {
+    let Some(entry) = applied_entry(live, manager) else { return false };
     let proof = Proof { tolerant: object.key().is_built_in() };
     object.annotation(names::STAMP) == live.annotation(names::STAMP)
         && entry["apiVersion"] == object.api_version()
@@ -28,7 +28,7 @@ pub(crate) fn prove(desired: &Desired, live: &Object) -> bool {
             .is_some_and(|fields| proof.map(fields, object.value(), live.value(), Place::ROOT))
 }
 
-/// The stamp leaves a Secret's data out, so nothing there may be taken on trust.
+/// The stamp leaves a Secret's data out, so each key and value is compared.
 fn secret_is_exact(fields: &Value, desired: &Object, live: &Object) -> bool {
     desired.value()["data"].as_object().into_iter().flatten().all(|(name, value)| {
         fields["f:data"].get(format!("f:{name}")).is_some() && live.value()["data"][name] == *value
@@ -148,7 +148,8 @@ impl Proof {
         positions.is_sorted_by(|earlier, later| earlier < later)
     }
 
-    /// A childless entry: we own the value as a whole, or others took every field that was in it.
+    /// Compares a value whose entry in `managedFields` has no children. Either the value is atomic
+    /// and ours, or other managers have taken every field in it.
     fn whole(&self, desired: &Value, live: &Value, place: Place<'_>) -> bool {
         match desired {
             Value::Object(map) if map.is_empty() => {
@@ -156,14 +157,14 @@ impl Proof {
             }
             _ if !self.tolerant => desired == live,
             // With no value to check, nothing tells those two cases apart.
-            Value::Object(_) if is_hollow(desired) => contains(desired, live, place, false),
+            Value::Object(_) if is_all_empty(desired) => contains(desired, live, place, false),
             _ => contains(desired, live, place, true),
         }
     }
 }
 
 /// Whether a built-in kind keeps this field as a Go map, which is left out when it is empty. An
-/// empty struct stays, and can mean something else than none.
+/// empty struct stays, and can mean something other than a missing one.
 pub(crate) fn is_go_map(field: &str) -> bool {
     matches!(
         field,
@@ -193,9 +194,10 @@ pub(crate) fn lacks_empty_map(desired: &Value, stored: &Value, built_in: bool) -
             .filter(|(field, _)| !(built_in && is_go_map(field)))
             .any(|(field, value)| lacks_empty_map(value, &stored[field], built_in)),
         Value::Array(list) => list.iter().enumerate().any(|(at, item)| {
-            let is_namesake = |it: &&Value| item["name"].is_string() && it["name"] == item["name"];
-            let twin = items(stored).iter().find(is_namesake).or(stored.get(at));
-            twin.is_some_and(|twin| lacks_empty_map(item, twin, built_in))
+            let has_same_name =
+                |it: &&Value| item["name"].is_string() && it["name"] == item["name"];
+            let stored = items(stored).iter().find(has_same_name).or(stored.get(at));
+            stored.is_some_and(|stored| lacks_empty_map(item, stored, built_in))
         }),
         _ => false,
     }
@@ -222,14 +224,15 @@ fn only(list: &[Value], matches: impl Fn(&Value) -> bool) -> Option<usize> {
     found.next().filter(|_| found.next().is_none())
 }
 
-pub(crate) fn is_hollow(value: &Value) -> bool {
-    value.as_object().map_or_else(|| is_empty(value), |map| map.values().all(is_hollow))
+/// Whether the value is empty, or a map that holds only such values at any depth.
+pub(crate) fn is_all_empty(value: &Value) -> bool {
+    value.as_object().map_or_else(|| is_empty(value), |map| map.values().all(is_all_empty))
 }
 
 /// Whether each desired value is in `live`, which may hold more.
 fn contains(desired: &Value, live: &Value, place: Place<'_>, empty_is_absent: bool) -> bool {
     match (desired, live) {
-        (_, Value::Null) => empty_is_absent && is_hollow(desired),
+        (_, Value::Null) => empty_is_absent && is_all_empty(desired),
         (Value::Object(map), Value::Object(_)) => map.iter().all(|(field, value)| {
             contains(value, &live[field], place.enter(field), empty_is_absent)
         }),
@@ -277,7 +280,7 @@ mod tests {
             ("an empty struct that is missing", built_in, &whole, json!({}), Value::Null, false),
             ("an empty Go map that is missing", built_in, &json!({"f:x": {"f:labels": {}}}), json!({"labels": {}}), json!({}), true),
             ("the only key, edited", custom, &whole, json!({"a": 1}), json!({"a": 2}), false),
-            ("a respelled quantity", built_in, &whole, json!({"limits": {"cpu": "2000m"}}), json!({"limits": {"cpu": "2"}}), true),
+            ("a normalized quantity", built_in, &whole, json!({"limits": {"cpu": "2000m"}}), json!({"limits": {"cpu": "2"}}), true),
             ("text that looks like one", built_in, &whole, json!({"data": {"cpu": "2000m"}}), json!({"data": {"cpu": "2"}}), false),
             ("an item of someone else's", built_in, &env, json!([a, b]), json!([a, c, b]), true),
             ("reordered items", built_in, &env, json!([a, b]), json!([b, a]), false),

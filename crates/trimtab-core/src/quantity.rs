@@ -1,4 +1,4 @@
-//! Kubernetes quantities, which the server respells: `2000m` is stored as `2`.
+//! Kubernetes quantities, which the server normalizes: `2000m` is stored as `2`.
 
 use serde_json::Value;
 

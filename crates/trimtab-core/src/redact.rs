@@ -75,7 +75,7 @@ const KNOWN: &[&str] = &[
 ];
 
 /// Whether `object` is a Secret, or was plainly meant as one: it has `stringData`, or its kind or
-/// its API group is a slip of the pen. A custom resource that is merely called Secret is not.
+/// its API group is misspelt. A custom resource that is merely called Secret is not.
 pub(crate) fn is_meant_as_secret(key: &ObjectKey, object: &Value) -> bool {
     let has = |field: &str| {
         object.as_object().is_some_and(|map| map.keys().any(|it| it.eq_ignore_ascii_case(field)))

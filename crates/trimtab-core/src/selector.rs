@@ -1,4 +1,5 @@
-//! Label selectors as objects hold them.
+//! Matches label selectors in their JSON form. The runtime uses kube's matcher, but the core must
+//! not depend on kube.
 
 use serde_json::Value;
 

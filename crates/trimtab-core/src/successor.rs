@@ -20,7 +20,8 @@ pub fn addresses(service: &Object) -> Vec<Value> {
     all.chain(items(&spec["clusterIPs"])).filter(is_address).cloned().collect()
 }
 
-/// `successor` without what only one object can have, and `predecessor` has.
+/// The body for a dry-run of `successor`: without the addresses and the default role that
+/// `predecessor` still holds.
 pub fn beside(successor: &Object, predecessor: &Object) -> Value {
     let (mut body, taken) = (successor.value().clone(), addresses(predecessor));
     let release = |map: &mut Value| {

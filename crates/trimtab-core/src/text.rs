@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 
+/// How many fields or objects a message names.
+const NAMED: usize = 8;
+
 /// Escapes control characters, so that text from a cluster or a file cannot steer a terminal.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(char::is_control) {
@@ -10,6 +13,13 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     let escape =
         |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
     text.chars().map(escape).collect::<String>().into()
+}
+
+/// The first few of `count` names, and how many more there are.
+pub(crate) fn some_of(names: impl Iterator<Item = String>, count: usize) -> String {
+    let more = (count > NAMED).then(|| format!(" and {} more", count - NAMED));
+    let named = Vec::from_iter(names.take(NAMED)).join(", ") + &more.unwrap_or_default();
+    printable(&named).into_owned()
 }
 
 /// Whether `text` can be a label's value as it is.

@@ -3,12 +3,15 @@ use serde_json::{Value, json};
 use trimtab_core::{
     Desired, Object, Preparation,
     internal::{
-        applying::{drops_immutable, foreign_fields, is_pinned, narrow, yield_to},
+        applying::{drops_immutable, foreign_fields, is_pinned, may_yield, narrow, yield_to},
         text::printable,
     },
 };
 
-use crate::{Error, Kind, Kubernetes, Result, Served, contention::Contention, refusal::Purpose};
+use crate::{
+    Error, Kind, Kubernetes, Result, Served, contention::Contention, refusal::Purpose,
+    successor::address_in_use,
+};
 
 /// How [`Runtime::apply`](crate::Runtime::apply) applies.
 #[derive(Clone, Debug)]
@@ -30,11 +33,12 @@ impl ApplyOptions {
     }
 }
 
-/// What must be there for an apply to go through; otherwise it is [`Error::Stale`].
+/// The precondition of an apply: which object must exist. Otherwise it is [`Error::Stale`].
 #[derive(Clone, Copy)]
 pub(crate) enum Expect<'a> {
     Anything,
     Nothing,
+    /// An object with this uid.
     This(&'a Object),
     /// This object, unchanged since it was read.
     Exactly(&'a Object),
@@ -81,10 +85,10 @@ impl Kubernetes {
             return Err(Error::Immutable { key, fields, obstacle: None });
         }
         let mut stored = self.send_apply(served, desired, expect, dry_run).await;
-        // What cannot change may be a value that was filled in for an empty one of ours, perhaps
-        // since `live` was read.
+        // The immutable field may be one that we leave empty and the cluster has filled in, perhaps
+        // after `live` was read.
         if matches!(stored, Err(Error::Immutable { .. }))
-            && key.is_built_in()
+            && may_yield(desired)
             && let Some(live) = live
             && let Some(now) = self.get(served, key).await?.filter(|now| now.uid() == live.uid())
             && let yielding = yield_to(desired, &now)?
@@ -98,10 +102,11 @@ impl Kubernetes {
             }
             (Err(Error::Invalid { request, mut message, fields }), _) => {
                 if message.contains("already allocated") {
-                    let holder = self.address_in_use(desired.object()).await;
+                    let holder = address_in_use(self, desired.object()).await;
                     message.extend(holder.map(|holder| format!("; {holder}")));
                 }
-                message.extend(live.map(|live| blame(&fields, desired.manager(), live)));
+                message
+                    .extend(live.map(|live| foreign_field_hints(&fields, desired.manager(), live)));
                 Err(Error::Invalid { request, message, fields })
             }
             (Err(error), _) if error.is_not_found() => {
@@ -204,7 +209,8 @@ impl Kubernetes {
             (served.request(key.namespace.as_deref()), apply_params(manager, false));
         let (mut current, mut attempts) = (live.clone(), Contention::default());
         loop {
-            // The status of a custom resource ignores the uid, so only this keeps off a namesake.
+            // The status of a custom resource ignores the uid, so only the version
+            // protects a new object of the same name.
             body["metadata"]["resourceVersion"] = current.resource_version().into();
             let request = url.patch_subresource("status", &key.name, &params, &Patch::Apply(&body));
             let request = request.map(fit_for_yaml);
@@ -254,7 +260,7 @@ fn fit_for_yaml(request: http::Request<Vec<u8>>) -> http::Request<Vec<u8>> {
 }
 
 /// An apply is validated after it is merged, so the fault may lie in a field that we never sent.
-fn blame(fields: &[String], manager: &str, live: &Object) -> String {
+fn foreign_field_hints(fields: &[String], manager: &str, live: &Object) -> String {
     let in_items = fields.iter().filter(|it| it.contains('[') && !it.starts_with("status."));
     let mut others: Vec<_> = in_items.flat_map(|it| foreign_fields(live, manager, it)).collect();
     others.sort();

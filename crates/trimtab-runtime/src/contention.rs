@@ -4,7 +4,8 @@ use std::time::Duration;
 /// attempts would all fall into.
 const PAUSES: [u64; 8] = [0, 10, 25, 50, 100, 200, 400, 800];
 
-/// The attempts at a write that keeps finding its object changed.
+/// Paces the retries of a write that keeps getting conflicts. Callers read the object again
+/// between attempts and carry that state along, so they loop by themselves.
 #[derive(Default)]
 pub(crate) struct Contention(usize);
 

@@ -120,7 +120,7 @@ pub enum Error {
     NamespaceTerminating(ObjectKey),
 
     /// The object was created, changed or deleted since it was read. Reading it again helps.
-    #[error("cannot {0}: it changed meanwhile; try again")]
+    #[error("cannot {0}: the object changed after it was read; try again")]
     Stale(String),
 
     /// Another run has changed the set while this one was under way.
@@ -192,7 +192,7 @@ impl Error {
         matches!(self, Self::Refused { code: 404, .. } | Self::NotServed(_))
     }
 
-    /// Whether the server says that the object is missing. Any other 404 is about the path, as for
+    /// Whether the server says that the object is missing. Any other 404 is about the URL, as for
     /// a version that is no longer served, and says nothing about the object.
     pub(crate) fn is_missing(&self, key: &ObjectKey) -> bool {
         let Self::Refused { code: 404, message, .. } = self else { return false };

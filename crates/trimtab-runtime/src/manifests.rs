@@ -127,7 +127,7 @@ impl FromIterator<Object> for Manifests {
     }
 }
 
-/// A set marks each object, and so has to copy those that it is only lent.
+/// A set marks each object, and so has to clone borrowed manifests.
 impl From<&Manifests> for Manifests {
     fn from(manifests: &Manifests) -> Self {
         manifests.clone()

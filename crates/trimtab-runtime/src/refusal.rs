@@ -1,4 +1,4 @@
-//! Turns the API server's many ways of saying no into [`Error`]s.
+//! Turns the API server's error responses into [`Error`]s.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ pub(crate) enum Purpose<'a> {
     Object(&'static str, &'a ObjectKey),
     Kind(&'static str, &'a Kind),
     Other(&'a str),
-    /// Somebody's own request about some Secret.
+    /// A direct call of the client about a Secret whose name is not known.
     Secret,
 }
 
@@ -71,8 +71,11 @@ pub(crate) fn interpret(
     // A schema violation is reported as a fault of the server.
     let is_schema =
         status.code == 500 && status.message.contains("failed to create typed patch object");
-    let message =
-        if purpose.is_secret() { discreet(status, causes) } else { shorten(&status.message) };
+    let message = if purpose.is_secret() {
+        message_for_secret(status, causes)
+    } else {
+        shorten(&status.message)
+    };
 
     if let Purpose::Object(_, key) = purpose {
         if causes.iter().any(|cause| cause.reason == "NamespaceTerminating") {
@@ -148,11 +151,11 @@ fn missing_rule(status: &Status) -> Option<String> {
 }
 
 /// Admission can quote a value in any encoding, so of a Secret's refusal only fields are named.
-fn discreet(status: &Status, causes: &[StatusCause]) -> String {
+fn message_for_secret(status: &Status, causes: &[StatusCause]) -> String {
     let name = status.details.as_ref().map_or("", |details| &details.name);
     let forbidden = format!("secrets {name:?} is forbidden: ");
     let reason = status.message.strip_prefix(&forbidden).unwrap_or(&status.message);
-    // A quota speaks of amounts alone.
+    // A quota's message holds only amounts.
     if reason.starts_with("exceeded quota: ") {
         return shorten(&status.message);
     }

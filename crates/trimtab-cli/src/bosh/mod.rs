@@ -1,5 +1,6 @@
 //! `trimtab bosh`.
 
+mod files;
 mod interpolate;
 mod store;
 

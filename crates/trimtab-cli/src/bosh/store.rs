@@ -9,7 +9,7 @@ use std::{
 use tempfile::NamedTempFile;
 use trimtab::bosh::Vars;
 
-use super::interpolate::read;
+use super::files::read;
 use crate::{Result, failure::Failure};
 
 /// As many links as Linux follows.

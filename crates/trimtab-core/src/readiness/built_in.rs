@@ -7,7 +7,10 @@ use super::{
     Readiness::{self, Failed, Progressing, Ready},
     conditions::{Conditions, explain, unobserved},
 };
-use crate::{Object, loss::replicas, object::items};
+use crate::{
+    Object,
+    object::{items, replicas},
+};
 
 pub(super) fn judge(live: &Object, facts: Facts) -> Readiness {
     let status = &live.value()["status"];
@@ -22,7 +25,7 @@ pub(super) fn judge(live: &Object, facts: Facts) -> Readiness {
         ("apps", "StatefulSet") => stateful_set(live),
         ("apps", "DaemonSet") => daemon_set(live),
         ("apps", "ReplicaSet") | ("", "ReplicationController") => {
-            reach(status, replicas(live), &[("availableReplicas", "available")])
+            counters_reach(status, replicas(live), &[("availableReplicas", "available")])
         }
         ("batch", "Job") => job(live),
         ("", "Pod") => pod(live),
@@ -56,7 +59,7 @@ fn count(value: &Value) -> i64 {
 }
 
 /// Each of the counters has reached `wanted`, and no surplus replica is left.
-fn reach(status: &Value, wanted: i64, counters: &[(&str, &str)]) -> Readiness {
+fn counters_reach(status: &Value, wanted: i64, counters: &[(&str, &str)]) -> Readiness {
     let surplus = count(&status["replicas"]).saturating_sub(wanted);
     match counters.iter().find(|(field, _)| count(&status[field]) < wanted) {
         Some((field, state)) => {
@@ -74,7 +77,7 @@ fn deployment(live: &Object) -> Readiness {
         }
         _ => {
             let counters = [("updatedReplicas", "updated"), ("availableReplicas", "available")];
-            reach(&live.value()["status"], replicas(live), &counters)
+            counters_reach(&live.value()["status"], replicas(live), &counters)
         }
     }
 }
@@ -84,7 +87,7 @@ fn stateful_set(live: &Object) -> Readiness {
     let partition = count(&strategy["rollingUpdate"]["partition"]);
     let (updated, due) =
         (count(&status["updatedReplicas"]), replicas(live).saturating_sub(partition));
-    match reach(status, replicas(live), &[("readyReplicas", "ready")]) {
+    match counters_reach(status, replicas(live), &[("readyReplicas", "ready")]) {
         Ready if strategy["type"] == "OnDelete" => Ready,
         Ready if updated < due => Progressing(format!("{updated} of {due} updated")),
         Ready if partition == 0 && status["currentRevision"] != status["updateRevision"] => {
@@ -98,13 +101,17 @@ fn daemon_set(live: &Object) -> Readiness {
     let status = &live.value()["status"];
     let counters = [("updatedNumberScheduled", "updated"), ("numberAvailable", "available")];
     let on_delete = live.value()["spec"]["updateStrategy"]["type"] == "OnDelete";
-    reach(status, count(&status["desiredNumberScheduled"]), &counters[usize::from(on_delete)..])
+    counters_reach(
+        status,
+        count(&status["desiredNumberScheduled"]),
+        &counters[usize::from(on_delete)..],
+    )
 }
 
 fn job(live: &Object) -> Readiness {
     match live.condition("Failed") {
         Some(failed) if failed["status"] == "True" => Failed(explain(failed)),
-        _ if Conditions::of(live).holding("Complete").is_some() => Ready,
+        _ if Conditions::of(live).find_true("Complete").is_some() => Ready,
         _ => Progressing("not complete".into()),
     }
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Readiness::{self, Progressing, Ready};
 use crate::{Object, object::items};
 
-/// A list of conditions, and the object that they speak of.
+/// A list of conditions, and the object that they describe.
 #[derive(Clone, Copy)]
 pub(super) struct Conditions<'a> {
     live: &'a Object,
@@ -30,20 +30,20 @@ impl<'a> Conditions<'a> {
         self.find(type_).is_some()
     }
 
-    /// The condition of this type, if it is true of the present generation.
-    pub(super) fn holding(self, type_: &str) -> Option<&'a Value> {
+    /// The condition of this type, if it is true for the current generation.
+    pub(super) fn find_true(self, type_: &str) -> Option<&'a Value> {
         self.find(type_).filter(|it| it["status"] == "True" && !is_outdated(self.live, it))
     }
 
     /// Ready once each of `types` holds.
     pub(super) fn expect(self, types: &[&str]) -> Readiness {
-        let Some(lacking) = types.iter().find(|type_| self.holding(type_).is_none()) else {
+        let Some(missing) = types.iter().find(|type_| self.find_true(type_).is_none()) else {
             return Ready;
         };
-        match self.find(lacking) {
+        match self.find(missing) {
             Some(condition) if is_outdated(self.live, condition) => unobserved(),
             Some(condition) => Progressing(explain(condition)),
-            None => Progressing(format!("no {lacking} condition yet")),
+            None => Progressing(format!("no {missing} condition yet")),
         }
     }
 
@@ -56,7 +56,7 @@ pub(super) fn unobserved() -> Readiness {
     Progressing("its controller has not seen this generation".into())
 }
 
-/// Whether a status or a condition speaks of an earlier generation.
+/// Whether a status or a condition describes an earlier generation.
 pub(super) fn is_outdated(live: &Object, report: &Value) -> bool {
     let seen = &report["observedGeneration"];
     // Argo Rollouts writes the number as a string.

@@ -63,9 +63,9 @@ pub(super) fn judge(live: &Object, facts: Facts) -> Readiness {
 
 fn by_convention(live: &Object, facts: Facts) -> Readiness {
     let (status, conditions) = (&live.value()["status"], Conditions::of(live));
-    let undecided = |lack: &str, rule: &str| {
+    let undecided = |missing: &str, rule: &str| {
         let name = names::READY_WHEN;
-        Progressing(format!("{lack} yet; if none is due, annotate it with {name}={rule}"))
+        Progressing(format!("{missing} yet; if none is due, annotate it with {name}={rule}"))
     };
     if status.as_object().is_none_or(Map::is_empty) {
         if facts.has_status { undecided("no status", "exists") } else { Ready }
@@ -73,13 +73,13 @@ fn by_convention(live: &Object, facts: Facts) -> Readiness {
         // A Gateway API policy reports for each Gateway that it affects.
         let ancestors =
             items(&status["ancestors"]).iter().filter(|it| it["ancestorRef"].is_object());
-        first_lack(ancestors.map(|it| accepted(live, it, "ancestor", &it["ancestorRef"])))
+        first_unready(ancestors.map(|it| accepted(live, it, "ancestor", &it["ancestorRef"])))
     } else if let Some(type_) = ["Ready", "Available"].into_iter().find(|it| conditions.has(it)) {
         conditions.expect(&[type_])
     } else if conditions.has("Programmed") && conditions.has("Accepted") {
         conditions.expect(&["Accepted", "Programmed"])
     } else if conditions.has("Reconciling") {
-        // It follows kstatus, which needs no `Ready`; the caller has the last word on this one.
+        // It follows kstatus, which needs no `Ready`; the caller checks whether `Reconciling` is true.
         Ready
     } else {
         undecided("no Ready condition", "condition=TYPE")
@@ -106,7 +106,7 @@ fn field(live: &Object, name: &str, ready: &str, failed: Option<&str>) -> Readin
 fn gateway(live: &Object, _: Facts) -> Readiness {
     let listeners = items(&live.value()["status"]["listeners"]).iter();
     let own = Conditions::of(live).expect(&["Accepted", "Programmed"]);
-    first_lack([own].into_iter().chain(listeners.map(|it| accepted(live, it, "listener", it))))
+    first_unready([own].into_iter().chain(listeners.map(|it| accepted(live, it, "listener", it))))
 }
 
 /// Only the parents in the spec count, as the report of one that was dropped can linger.
@@ -118,7 +118,7 @@ fn route(live: &Object, _: Facts) -> Readiness {
         (kind, namespace, text("name"), text("sectionName"), parent["port"].as_i64())
     };
     let reports = items(&live.value()["status"]["parents"]);
-    first_lack(items(&live.value()["spec"]["parentRefs"]).iter().map(|parent| {
+    first_unready(items(&live.value()["spec"]["parentRefs"]).iter().map(|parent| {
         let report = reports.iter().find(|it| identity(&it["parentRef"]) == identity(parent));
         accepted(live, report.unwrap_or(&Value::Null), "parent", parent)
     }))
@@ -130,8 +130,8 @@ fn accepted(live: &Object, report: &Value, role: &str, subject: &Value) -> Readi
     let conditions = Conditions::within(live, report);
     let optional = ["ResolvedRefs", "Programmed"].into_iter().filter(|it| conditions.has(it));
     match conditions.expect(&Vec::from_iter(["Accepted"].into_iter().chain(optional))) {
-        Progressing(lack) => {
-            Progressing(format!("{role} {}: {lack}", subject["name"].as_str().unwrap_or("?")))
+        Progressing(missing) => {
+            Progressing(format!("{role} {}: {missing}", subject["name"].as_str().unwrap_or("?")))
         }
         other => other,
     }
@@ -142,6 +142,6 @@ fn helm_repository(live: &Object, facts: Facts) -> Readiness {
     if live.value()["spec"]["type"] == "oci" { Ready } else { by_convention(live, facts) }
 }
 
-fn first_lack(mut parts: impl Iterator<Item = Readiness>) -> Readiness {
+fn first_unready(mut parts: impl Iterator<Item = Readiness>) -> Readiness {
     parts.find(|part| *part != Ready).unwrap_or(Ready)
 }

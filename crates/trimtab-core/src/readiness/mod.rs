@@ -3,57 +3,14 @@
 mod built_in;
 mod conditions;
 mod custom;
+mod state;
 
-use std::fmt;
-
-use self::conditions::{Conditions, explain, is_outdated, unobserved};
-use crate::{
-    Object, names,
-    text::{is_qualified_name, printable},
+pub use self::state::{Facts, Readiness};
+use self::{
+    Readiness::{Failed, Progressing, Ready, Suspended},
+    conditions::{Conditions, explain, is_outdated, unobserved},
 };
-
-/// How far an object has come.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Readiness {
-    /// It is what its spec asks for.
-    Ready,
-    /// It is on its way, with what is lacking.
-    Progressing(String),
-    /// It will not get there without a change, with the reason.
-    Failed(String),
-    /// It is being deleted.
-    Terminating,
-    /// It does not exist.
-    Missing,
-    /// It is not ready, and is stopped on purpose; with what stops it and what is lacking.
-    Suspended(String),
-}
-
-impl fmt::Display for Readiness {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Ready => f.write_str("ready"),
-            Self::Progressing(reason) => f.write_str(&printable(reason)),
-            Self::Failed(reason) => write!(f, "failed: {}", printable(reason)),
-            Self::Terminating => f.write_str("terminating"),
-            Self::Missing => f.write_str("missing"),
-            Self::Suspended(reason) => write!(f, "suspended: {}", printable(reason)),
-        }
-    }
-}
-
-/// What [`readiness`] cannot read from the object itself.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct Facts {
-    /// It is a custom resource with a status subresource, so that no status means no news yet.
-    pub has_status: bool,
-    /// The object is a claim whose storage class waits for the first consumer.
-    pub binds_late: bool,
-}
-
-use Readiness::{Failed, Progressing, Ready, Suspended};
+use crate::{Object, names, text::is_qualified_name};
 
 /// The fields of `spec` that stop an object's controller while they are true.
 const STOPPING_FIELDS: &[&str] = &["suspend", "paused"];
@@ -86,10 +43,10 @@ pub fn readiness(live: &Object, facts: Facts) -> Readiness {
         None => custom::judge(live, facts),
     });
     // Kubernetes' own controllers still observe a stopped object, which may then prove ready.
-    let news_is_due = live.key().is_built_in() && judged == unobserved();
+    let awaits_status = live.key().is_built_in() && judged == unobserved();
     match (judged, stopped_by(live)) {
-        (Progressing(lack), Some(switch)) if !news_is_due => {
-            Suspended(format!("{switch} is true; {lack}"))
+        (Progressing(missing), Some(switch)) if !awaits_status => {
+            Suspended(format!("{switch} is true; {missing}"))
         }
         (judged, _) => judged,
     }
@@ -100,7 +57,7 @@ fn by_status(live: &Object, rule: impl FnOnce() -> Readiness) -> Readiness {
     if is_outdated(live, &live.value()["status"]) {
         return unobserved();
     }
-    if let Some(stalled) = Conditions::of(live).holding("Stalled") {
+    if let Some(stalled) = Conditions::of(live).find_true("Stalled") {
         return Failed(explain(stalled));
     }
     match (rule(), live.condition("Reconciling")) {

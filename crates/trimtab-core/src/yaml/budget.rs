@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::error::Cause;
-use super::tape::{MAX_ALIAS_BYTES, MAX_ALIAS_NODES, MAX_NODES, Tape};
+use super::limits::{MAX_ALIAS_BYTES, MAX_ALIAS_NODES, MAX_NODES};
+use super::tape::Tape;
 
 /// Makes the limits on keys, values and aliases hold for several inputs together, which may be
 /// read on several threads. See [`manifest::parse_within`](crate::manifest::parse_within).

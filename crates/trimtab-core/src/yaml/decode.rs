@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use encoding_rs::UTF_8;
 
 use super::error::{Cause, Fault};
-use super::tape::MAX_BYTES;
+use super::limits::MAX_BYTES;
 
 pub(super) fn text(bytes: &[u8]) -> Result<Cow<'_, str>, Fault> {
     if bytes.len() > MAX_BYTES {

@@ -1,6 +1,8 @@
 //! Why input was refused.
 
-use super::tape::{MAX_ALIAS_BYTES, MAX_ALIAS_NODES, MAX_ANCHORS, MAX_BYTES, MAX_DEPTH, MAX_NODES};
+use super::limits::{
+    MAX_ALIAS_BYTES, MAX_ALIAS_NODES, MAX_ANCHORS, MAX_BYTES, MAX_DEPTH, MAX_NODES,
+};
 
 /// Input that cannot be read. The message names source, line, cause and remedy, and never a value.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -19,7 +19,8 @@ mod decode;
 pub(crate) mod document;
 mod error;
 mod json;
-mod respell;
+mod limits;
+mod rewrite;
 mod scalar;
 mod scan;
 mod tape;
@@ -28,7 +29,7 @@ mod write;
 pub use budget::Budget;
 pub use document::Document;
 pub use error::Error;
-pub use tape::{MAX_BYTES, MAX_DEPTH};
+pub use limits::{MAX_BYTES, MAX_DEPTH};
 pub use write::to_string;
 
 /// Reads every document of `bytes`, skipping those that are blank or null.
@@ -62,9 +63,9 @@ pub(crate) fn parse_within(
         if json::is_stream(&text)? {
             return build(json::scan(&text)?);
         }
-        let text = respell::separators(&text);
+        let text = rewrite::separators(&text);
         match scan::scan(&text) {
-            Err(fault) if fault.is_syntax() => build(scan::scan(&respell::refusals(&text))?),
+            Err(fault) if fault.is_syntax() => build(scan::scan(&rewrite::syntax_errors(&text))?),
             tape => build(tape?),
         }
     };

@@ -7,17 +7,8 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::error::{Cause, Fault};
+use super::limits::{MAX_ALIAS_BYTES, MAX_ALIAS_NODES, MAX_ANCHORS, MAX_DEPTH, MAX_NODES};
 use super::scalar::Scalar;
-
-/// The size of the largest input that is read, in bytes.
-pub const MAX_BYTES: usize = 64 << 20;
-/// How deep lists and maps may nest.
-// Below serde_json's 128, so that what is read here can be read back from the API server.
-pub const MAX_DEPTH: usize = 100;
-pub(super) const MAX_NODES: usize = 1_100_000;
-pub(super) const MAX_ANCHORS: usize = 100_000;
-pub(super) const MAX_ALIAS_NODES: usize = 250_000;
-pub(super) const MAX_ALIAS_BYTES: usize = 16 << 20;
 
 /// The anchor id of a node that has none.
 pub(super) const NO_ANCHOR: usize = 0;

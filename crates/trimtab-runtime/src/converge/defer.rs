@@ -1,97 +1,81 @@
-//! Refusals that the same plan may lift, as by raising a quota or repairing a webhook.
+//! Refusals that the same plan may resolve, as by raising a quota or repairing a webhook.
 //!
-//! A dry-run is judged by the cluster as it is. Were every refusal final, such a plan could never
-//! be carried out.
+//! A dry-run is judged by the cluster as it is. If every refusal were final, such a plan could
+//! never be carried out.
 
 use serde_json::Value;
 use trimtab_core::{
     Action, Change, Object, ObjectKey, Plan,
-    internal::{
-        applying::rank,
-        changes::{add_note, defer},
-    },
+    internal::{applying::rank, changes},
 };
 
-use super::{Convergence, definitions::defined_by};
-use crate::{Error, Kind, Result, Runtime};
+use super::{definitions::defined_by, dry_run::Refusals};
+use crate::{Error, Kind, Kubernetes, Result, Runtime};
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
 
-impl Convergence {
-    /// Puts off each refused change until the changes that may lift its refusal are made.
-    ///
-    /// # Errors
-    ///
-    /// The refusals that nothing in the plan can lift.
-    pub(super) async fn defer(
-        &self,
-        plan: &mut Plan,
-        refusals: Vec<(ObjectKey, Error)>,
-    ) -> Result<()> {
-        let (mut deferred, mut errors) = (Vec::new(), Vec::new());
-        let is_accepted = |change: &&Change| refusals.iter().all(|(key, _)| key != change.key());
-        for (key, error) in &refusals {
-            let Some(message) = reason(error) else {
-                errors.push(error.clone());
-                continue;
-            };
-            let parameters = self.parameters(message).await;
-            let lifts = |change: &&Change| {
-                may_lift(change, key, message)
-                    || parameters.as_ref().is_some_and(|it| it.include(change))
-            };
-            let changes = plan.changed().filter(is_accepted).filter(lifts);
-            match changes.map(Change::key).max_by_key(|key| rank(key)) {
-                Some(last) => deferred.push((key, last.clone(), message)),
-                None => errors.push(error.clone()),
-            }
-        }
-        for change in plan.entries_mut() {
-            if let Some((_, last, message)) = deferred.iter().find(|(key, ..)| *key == change.key())
-            {
-                defer(change, rank(last));
-                add_note(change, format!("refused for now, and tried after {last}: {message}"));
-            }
-        }
-        Error::join(errors)
-    }
-
-    /// The parameters of the admission policy that `message` comes from, if it comes from one.
-    async fn parameters(&self, message: &str) -> Option<Parameters> {
-        let quoted = |heading: &str| Some(message.split_once(heading)?.1.split_once('\'')?.0);
-        let names = [quoted("ValidatingAdmissionPolicy '")?, quoted("with binding '")?];
-        let read = async |kind: &str, name: &str| {
-            let kind = Kind::new(&format!("{ADMISSION}/v1"), kind);
-            let found = self.cluster.read(&kind, None, name).await.ok().flatten();
-            found.map(|it| it.into_value()["spec"].take())
+/// Postpones each refused change until after the changes that may resolve its refusal.
+///
+/// # Errors
+///
+/// The refusals that nothing in the plan can resolve.
+pub(super) async fn defer(cluster: &Kubernetes, plan: &mut Plan, refusals: Refusals) -> Result<()> {
+    let mut errors = Vec::new();
+    let is_accepted = |change: &&Change| refusals.iter().all(|(key, _)| key != change.key());
+    for (key, error) in &refusals {
+        let Some(message) = reason(error) else {
+            errors.push(error.clone());
+            continue;
         };
-        let policy = read("ValidatingAdmissionPolicy", names[0]).await;
-        let binding = read("ValidatingAdmissionPolicyBinding", names[1]).await;
-        let text = |value: &Value| value.as_str().map(str::to_owned);
-        Some(Parameters {
-            kind: policy.map(|spec| text(&spec["paramKind"]["kind"]).unwrap_or_default()),
-            name: binding.and_then(|spec| text(&spec["paramRef"]["name"])),
-        })
+        let parameters = Parameters::of_policy_in(cluster, message).await;
+        let remedies = plan.changed().filter(is_accepted).filter(|change| {
+            may_resolve(change, key, message)
+                || parameters.as_ref().is_some_and(|it| it.include(change))
+        });
+        let last = remedies.map(Change::key).max_by_key(|key| rank(key)).cloned();
+        match last.zip(plan.entries_mut().iter_mut().find(|it| it.key() == key)) {
+            Some((last, refused)) => changes::defer(refused, &last, message),
+            None => errors.push(error.clone()),
+        }
     }
+    Error::join(errors)
 }
 
-/// What an admission policy reads, as far as the caller may know.
+/// The parameter objects of a ValidatingAdmissionPolicy. `None` where that could not be read.
 struct Parameters {
     kind: Option<String>,
     name: Option<String>,
 }
 
 impl Parameters {
+    /// `None` if `message` does not come from such a policy.
+    async fn of_policy_in(cluster: &Kubernetes, message: &str) -> Option<Self> {
+        let quoted = |heading: &str| Some(message.split_once(heading)?.1.split_once('\'')?.0);
+        let names = [quoted("ValidatingAdmissionPolicy '")?, quoted("with binding '")?];
+        let read = async |kind: &str, name: &str| {
+            let kind = Kind::new(&format!("{ADMISSION}/v1"), kind);
+            let found = cluster.read(&kind, None, name).await.ok().flatten();
+            found.map(|it| it.into_value()["spec"].take())
+        };
+        let policy = read("ValidatingAdmissionPolicy", names[0]).await;
+        let binding = read("ValidatingAdmissionPolicyBinding", names[1]).await;
+        let text = |value: &Value| value.as_str().map(str::to_owned);
+        Some(Self {
+            kind: policy.map(|spec| text(&spec["paramKind"]["kind"]).unwrap_or_default()),
+            name: binding.and_then(|spec| text(&spec["paramRef"]["name"])),
+        })
+    }
+
     fn include(&self, change: &Change) -> bool {
         let key = change.key();
-        let is_usual =
+        let is_likely =
             change.action() != Action::Create && (key.kind == "ConfigMap" || !key.is_built_in());
-        self.kind.as_ref().map_or(is_usual, |kind| *kind == key.kind)
+        self.kind.as_ref().map_or(is_likely, |kind| *kind == key.kind)
             && self.name.as_ref().is_none_or(|name| *name == key.name)
     }
 }
 
-/// The server's words, if it refused the request.
+/// The server's message, if it refused the request.
 fn reason(error: &Error) -> Option<&str> {
     match error {
         Error::Invalid { message, .. } | Error::Refused { message, .. } => Some(message),
@@ -136,7 +120,7 @@ fn is_backend(change: &Change, message: &str) -> bool {
 }
 
 /// Whether `change` may make the server accept the object that it refused with `message`.
-fn may_lift(change: &Change, refused: &ObjectKey, message: &str) -> bool {
+fn may_resolve(change: &Change, refused: &ObjectKey, message: &str) -> bool {
     let Some(object) = change.desired().map(|it| it.object()) else { return false };
     let (key, is_edit) = (change.key(), change.action() != Action::Create);
     let says = |words: &str| message.contains(words);
@@ -157,13 +141,13 @@ fn may_lift(change: &Change, refused: &ObjectKey, message: &str) -> bool {
             let mut webhooks = webhooks.into_iter().flatten().filter_map(|it| it["name"].as_str());
             is_edit && (names_it(&key.name) || webhooks.any(names_it))
         }
-        // The other object may be giving up what only one can have.
+        // The other object may be releasing a unique value, such as a node port.
         kind if kind == refused.group_kind() => is_edit && says("already"),
         // A policy engine's rules are custom resources.
         _ => !key.is_built_in() && says("admission webhook") && says(&key.name),
     };
-    let is_missed = ["not found", "does not exist"].iter().any(|words| says(words))
+    let creates_missing = ["not found", "does not exist"].iter().any(|words| says(words))
         && !is_edit
         && names_it(&key.name);
-    by_kind || is_missed || serves(object, refused) || is_backend(change, message)
+    by_kind || creates_missing || serves(object, refused) || is_backend(change, message)
 }

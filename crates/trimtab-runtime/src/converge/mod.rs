@@ -1,13 +1,13 @@
 //! The one path that every object takes: locate, plan, apply, prune.
 
 mod apply;
-mod ask;
 mod defer;
 mod definitions;
+mod dry_run;
 mod plan;
 mod policy;
 mod prune;
-mod replace;
+mod write;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
@@ -15,11 +15,11 @@ use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use trimtab_core::{Change, Memory, Object, ObjectKey, Owner, internal::ownership::owner_label};
 
-pub(crate) use self::defer::repair_of;
 pub use self::{
     apply::Applied,
     policy::{Depth, Policy},
 };
+pub(crate) use self::{defer::repair_of, write::check_replacement};
 use crate::{Error, Kind, Kubernetes, Result, Served, Store, cache::Writer};
 
 /// How many requests one convergence has in flight at most.

@@ -11,7 +11,9 @@ use trimtab_core::{
     },
 };
 
-use super::{Convergence, Depth, all, definitions::defined_by};
+use super::{
+    CONCURRENCY, Convergence, Depth, all, defer::defer, definitions::defined_by, dry_run, in_order,
+};
 use crate::{Error, Kind, Result, Served, Store, takeover};
 
 /// How the kinds of some objects are served.
@@ -115,11 +117,17 @@ impl Convergence {
             Depth::Local => false,
         };
         let questions = classified.questions().filter(|_| asks).map(|(desired, live)| {
-            let (served, adopts) = (served(desired.object()), adopted.contains(live.key()));
-            async move { Ok((desired.key().clone(), self.ask(served, desired, live, adopts).await)) }
+            let former = self.former_managers(live, adopted.contains(live.key()));
+            let served = served(desired.object());
+            async move {
+                (
+                    desired.key().clone(),
+                    dry_run::update(&self.cluster, served, desired, live, &former).await,
+                )
+            }
         });
         let (mut answers, mut refusals) = (Vec::new(), Vec::new());
-        for (key, answer) in all(questions.collect()).await? {
+        for (key, answer) in in_order(CONCURRENCY, questions.collect()).await {
             match answer {
                 Ok(answer) => answers.push((key, answer)),
                 Err(error) => refusals.push((key, error)),
@@ -128,7 +136,7 @@ impl Convergence {
         let is_new_replacement = answers.iter().any(|(_, it)| matches!(it, Answer::Immutable(_)));
         let mut plan = classified.answer(answers, &mut self.memory.0.lock());
         if is_new_replacement {
-            refusals.extend(Box::pin(self.try_successors(&plan)).await?);
+            refusals.extend(Box::pin(dry_run::replacements(&self.cluster, &plan)).await?);
             // So that the next plan finds a refusal too.
             self.memory.retain(|key| refusals.iter().all(|(refused, _)| refused != key));
         }
@@ -143,16 +151,17 @@ impl Convergence {
             self.note_takeover(change);
         }
         if self.policy.depth == Depth::Preview {
-            refusals.extend(self.try_creates(&plan).await?);
+            refusals.extend(dry_run::creates(&self.cluster, &plan).await?);
         }
         if !refusals.is_empty() {
-            Box::pin(self.defer(&mut plan, refusals)).await?;
+            Box::pin(defer(&self.cluster, &mut plan, refusals)).await?;
         }
         let is_restored = |change: &&mut Change| {
             asks && change.adopts() && change.live().is_some_and(|it| is_restored(&self.owner, it))
         };
         let restored = plan.entries_mut().iter_mut().filter(is_restored);
-        all(restored.map(|change| self.name_restored_fields(change)).collect()).await?;
+        all(restored.map(|change| dry_run::note_restored_fields(&self.cluster, change)).collect())
+            .await?;
         Ok(plan)
     }
 

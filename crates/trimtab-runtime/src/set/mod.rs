@@ -1,26 +1,23 @@
 //! Named sets of objects, remembered in the cluster so that pruning is safe across runs.
 
 mod check;
-mod ledger;
+mod inventory;
+mod plan;
 mod run;
-mod survey;
 
 use std::{fmt, sync::Arc, time::Duration};
 
 use kube::core::Expression;
 use trimtab_core::{
-    Change, Claim, Owner, Plan,
+    Change, Claim, Plan,
     internal::{ownership::Inventory, text::is_domain},
     names,
 };
 
-use self::ledger::Ledger;
+use self::inventory::StoredInventory;
 use crate::{
     Applied, Error, Kubernetes, Manifests, Result, Scope, Served, Tree, Watch, follow::Target,
 };
-
-/// The field manager of every set's members and inventory. It is stored in clusters.
-const MANAGER: &str = "trimtab-set";
 
 /// How far a run of a [`Set`] has come.
 #[derive(Clone, Copy, Debug)]
@@ -68,8 +65,8 @@ type Report = dyn Fn(Progress<'_>) + Send + Sync;
 #[derive(Clone)]
 pub struct Set {
     cluster: Kubernetes,
-    namespace: String,
-    name: String,
+    /// The empty inventory, which identifies the set.
+    inventory: Inventory,
     prune: bool,
     allow_empty: bool,
     adopt: bool,
@@ -97,8 +94,7 @@ impl Set {
         }
         Ok(Self {
             cluster,
-            namespace,
-            name: name.to_owned(),
+            inventory: Inventory::new(&namespace, name),
             prune: false,
             allow_empty: false,
             adopt: false,
@@ -157,8 +153,8 @@ impl Set {
     /// what `apply` would do, and `result` is an error exactly when that would fail before its
     /// first write. A plan that is refused as a whole is still there to be shown.
     pub async fn dry_run(&self, manifests: impl Into<Manifests>) -> Applied {
-        match self.prepare(manifests.into()).await {
-            Ok((survey, result)) => Applied { done: survey.plan, result },
+        match self.plan_and_check(manifests.into()).await {
+            Ok((planned, result)) => Applied { done: planned.plan, result },
             Err(error) => Applied { done: Plan::default(), result: Err(error) },
         }
     }
@@ -179,15 +175,15 @@ impl Set {
     /// found before anything is written, as far as a dry-run can tell.
     pub async fn apply(&self, manifests: impl Into<Manifests>) -> Applied {
         let mut done = Plan::default();
-        let result = self.converge(manifests.into(), &mut done).await;
+        let result = self.run_apply(manifests.into(), &mut done).await;
         Applied { done, result }
     }
 
-    /// Deletes the members in reverse order, and then the inventory unless members were spared.
+    /// Deletes the members in reverse order, and then the inventory unless members were kept.
     /// A set that does not exist is no error.
     pub async fn delete(&self) -> Applied {
         let mut done = Plan::default();
-        let result = self.dissolve(&mut done).await;
+        let result = self.run_delete(&mut done).await;
         Applied { done, result }
     }
 
@@ -198,16 +194,17 @@ impl Set {
     ///
     /// If the set does not exist.
     pub async fn watch(&self) -> Result<Watch> {
-        let ledger = Ledger::open(self).await?;
-        if !ledger.is_stored() {
+        let inventory = StoredInventory::read(&self.cluster, &self.inventory).await?;
+        if !inventory.is_stored() {
             return Err(Error::Usage(format!(
                 "there is no {self}; check the name and the namespace"
             )));
         }
-        let (owner, scope) = (self.owner(), Scope::namespaces(ledger.listed.namespaces()));
-        let members = Expression::Equal(names::SET_MEMBER.into(), self.inventory().id());
+        let (owner, scope) =
+            (self.inventory.owner(), Scope::namespaces(inventory.listed.namespaces()));
+        let members = Expression::Equal(names::SET_MEMBER.into(), self.inventory.id());
         let mut targets = Vec::new();
-        for (group, kind) in ledger.listed.kinds() {
+        for (group, kind) in inventory.listed.kinds() {
             let target = |served: Served| Target {
                 selector: members.clone().into(),
                 ..Target::all(served.kind, scope.clone())
@@ -217,29 +214,22 @@ impl Set {
         Ok(self.cluster.watch_where(targets, move |live| owner.claim(live) == Claim::Ours))
     }
 
-    fn inventory(&self) -> Inventory {
-        Inventory::new(&self.namespace, &self.name)
-    }
-
-    fn owner(&self) -> Owner {
-        Owner::set(MANAGER, &self.inventory().id())
-    }
-
-    /// Whether this is about the Namespace that holds the inventory.
-    fn is_home(&self, change: &Change) -> bool {
-        change.key().group_kind() == ("", "Namespace") && change.key().name == self.namespace
+    /// Whether `change` is about the Namespace that holds the inventory.
+    fn is_own_namespace(&self, change: &Change) -> bool {
+        change.key().group_kind() == ("", "Namespace")
+            && change.key().name == self.inventory.namespace()
     }
 }
 
 /// Prints as `set NAMESPACE/NAME`.
 impl fmt::Display for Set {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "set {}/{}", self.namespace, self.name)
+        write!(f, "set {}", self.inventory)
     }
 }
 
 impl fmt::Debug for Set {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Set({}/{})", self.namespace, self.name)
+        write!(f, "Set({})", self.inventory)
     }
 }

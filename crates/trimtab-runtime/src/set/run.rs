@@ -5,7 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use tokio::time::Instant;
 use trimtab_core::{Action, Change, ObjectKey, Plan, internal::changes::cancel_delete};
 
-use super::{Ledger, Progress, Set, survey::Survey};
+use super::{Progress, Set, inventory::StoredInventory, plan::PlannedRun};
 use crate::{Applied, Convergence, Depth, Error, Manifests, Result};
 
 /// How long a kind gets to become listable after its repair, and how often it is tried.
@@ -13,16 +13,16 @@ const RECOVERY: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(500);
 
 impl Set {
-    pub(super) async fn converge(&self, manifests: Manifests, done: &mut Plan) -> Result<()> {
-        let (mut survey, verdict) = self.prepare(manifests).await?;
-        verdict?;
-        (self.report)(Progress::Planned(&survey.plan));
-        if !survey.unlisted.is_empty() {
-            survey = Box::pin(self.repair(survey, done)).await?;
+    pub(super) async fn run_apply(&self, manifests: Manifests, done: &mut Plan) -> Result<()> {
+        let (mut planned, checked) = self.plan_and_check(manifests).await?;
+        checked?;
+        (self.report)(Progress::Planned(&planned.plan));
+        if !planned.unlisted.is_empty() {
+            planned = Box::pin(self.repair(planned, done)).await?;
         }
-        let (keys, writes) = (survey.desired(), survey.writes());
-        let Survey { mut ledger, live, mut plan, .. } = survey;
-        // An object that turns up meanwhile is judged afresh, though never replaced.
+        let (keys, writes) = (planned.desired(), planned.writes());
+        let PlannedRun { mut inventory, live, mut plan, .. } = planned;
+        // An object that someone creates after the plan is planned again, but never replaced.
         let convergence = self.convergence(&live, Depth::Quick);
         let desired = plan.entries().iter().filter_map(Change::desired);
         let desired: Vec<_> = desired.map(|it| (it.object().into(), it.key().clone())).collect();
@@ -32,7 +32,7 @@ impl Set {
         let repaired: HashSet<_> = done.changed().map(|it| it.key().clone()).collect();
         plan.retain(|it| it.action() != Action::Unchanged || !repaired.contains(it.key()));
         if writes {
-            self.begin(&convergence, &mut ledger, &keys, &mut plan, done).await?;
+            self.begin(&convergence, &mut inventory, &keys, &mut plan, done).await?;
         }
         let mut outcome = record(convergence.apply(plan).await, done);
         if self.wait && outcome.is_ok() {
@@ -44,7 +44,7 @@ impl Set {
         }
         if writes {
             // Also after a failure, which may have come after some objects were made.
-            outcome = outcome.and(ledger.confirm(&keys).await);
+            outcome = outcome.and(inventory.confirm(&keys).await);
         }
         outcome?;
 
@@ -52,46 +52,46 @@ impl Set {
             let has_deletes = deletes.has_changes();
             record(convergence.prune(deletes).await, done)?;
             let members = [keys, self.remaining(&convergence).await?].concat();
-            ledger.shrink(&members).await?;
+            inventory.shrink(&members).await?;
             if has_deletes {
-                ledger.confirm(&members).await?;
+                inventory.confirm(&members).await?;
             }
         }
         Ok(())
     }
 
-    /// Lists the members in the inventory, once its namespace is there.
+    /// Creates the set's own Namespace if the plan has it, then adds the members to the inventory.
     async fn begin(
         &self,
         convergence: &Convergence,
-        ledger: &mut Ledger<'_>,
+        inventory: &mut StoredInventory,
         members: &[ObjectKey],
         plan: &mut Plan,
         done: &mut Plan,
     ) -> Result<()> {
-        let home = take(plan, |it| self.is_home(it) && it.action() == Action::Create);
-        if home.has_changes() {
-            ledger.forget_stored();
+        let namespace = take(plan, |it| self.is_own_namespace(it) && it.action() == Action::Create);
+        if namespace.has_changes() {
+            inventory.forget_stored();
         }
-        record(convergence.apply(home).await, done)?;
-        ledger.grow(members).await
+        record(convergence.apply(namespace).await, done)?;
+        inventory.grow(members).await
     }
 
-    /// Applies what could be planned, which makes the other kinds listable, and surveys again.
+    /// Applies what could be planned, which makes the other kinds listable, and plans again.
     /// What the first plan could not show is neither pruned nor replaced.
-    async fn repair<'a>(&'a self, first: Survey<'a>, done: &mut Plan) -> Result<Survey<'a>> {
+    async fn repair(&self, first: PlannedRun, done: &mut Plan) -> Result<PlannedRun> {
         let keys = first.desired();
-        let Survey { mut ledger, live, mut plan, unlisted, again } = first;
+        let PlannedRun { mut inventory, live, mut plan, unlisted, input } = first;
         let is_unlisted = |change: &Change| unlisted.iter().any(|kind| kind.includes(change.key()));
         let convergence = self.convergence(&live, Depth::Quick);
         plan.retain(|change| change.action() != Action::Unchanged && !is_unlisted(change));
-        self.begin(&convergence, &mut ledger, &keys, &mut plan, done).await?;
-        record(convergence.apply(plan).await, done).and(ledger.confirm(&keys).await)?;
+        self.begin(&convergence, &mut inventory, &keys, &mut plan, done).await?;
+        record(convergence.apply(plan).await, done).and(inventory.confirm(&keys).await)?;
 
         let deadline = Instant::now() + RECOVERY.min(self.timeout);
-        let mut survey = loop {
-            match self.survey(again.clone()).await {
-                Ok(survey) if survey.unlisted.is_empty() => break survey,
+        let mut planned = loop {
+            match self.plan_apply(input.clone()).await {
+                Ok(planned) if planned.unlisted.is_empty() => break planned,
                 Err(error) if error.is_permanent() || Instant::now() > deadline => {
                     return Err(error);
                 }
@@ -101,37 +101,37 @@ impl Set {
                 _ => tokio::time::sleep(POLL).await,
             }
         };
-        self.check(&survey).await?;
-        if let Some(change) = survey.plan.with(Action::Replace).next() {
+        self.check(&planned).await?;
+        if let Some(change) = planned.plan.with(Action::Replace).next() {
             return Err(Error::Usage(format!(
                 "{} needs a replacement, which could not be planned before; run again",
                 change.key()
             )));
         }
-        for change in survey.plan.entries_mut().iter_mut().filter(|it| is_unlisted(it)) {
+        for change in planned.plan.entries_mut().iter_mut().filter(|it| is_unlisted(it)) {
             cancel_delete(change, "its kind could not be listed for the plan; run again".into());
         }
-        self.spare_what_stays(&survey.live, &mut survey.plan).await?;
-        Ok(survey)
+        self.cancel_unsafe_deletes(&planned.live, &mut planned.plan).await?;
+        Ok(planned)
     }
 
-    pub(super) async fn dissolve(&self, done: &mut Plan) -> Result<()> {
-        let Survey { mut ledger, live, mut plan, .. } = self.survey_for_deletion().await?;
+    pub(super) async fn run_delete(&self, done: &mut Plan) -> Result<()> {
+        let PlannedRun { mut inventory, live, mut plan, .. } = self.plan_delete().await?;
         (self.report)(Progress::Planned(&plan));
         let convergence = self.convergence(&live, Depth::Quick);
         done.extend(take(&mut plan, |it| it.action() != Action::Delete));
-        let home = take(&mut plan, |it| self.is_home(it));
+        let namespace = take(&mut plan, |it| self.is_own_namespace(it));
         if plan.has_changes() {
-            ledger.grow(&[]).await?;
+            inventory.grow(&[]).await?;
             record(convergence.prune(plan).await, done)?;
-            ledger.confirm(&[]).await?;
+            inventory.confirm(&[]).await?;
         }
         let members = self.remaining(&convergence).await?;
-        if !home.has_changes() {
-            return ledger.shrink(&members).await;
+        if !namespace.has_changes() {
+            return inventory.shrink(&members).await;
         }
         // The inventory goes with its namespace, so that comes last.
-        record(convergence.prune(home).await, done)
+        record(convergence.prune(namespace).await, done)
     }
 
     async fn remaining(&self, convergence: &Convergence) -> Result<Vec<ObjectKey>> {

@@ -8,44 +8,44 @@ use serde_saphyr::granit_parser::{ErrorKind, ScanError};
 use super::scan::events;
 
 /// How many bytes may be parsed again. Each rewrite costs one more parse of its document.
-const EFFORT: usize = 64 << 20;
+const MAX_REPARSED_BYTES: usize = 64 << 20;
 
 /// kubectl cuts its input at `---` before it parses, also where a comment or any Unicode space
 /// follows directly. A plain space after the dashes makes that a separator in YAML too.
 pub(super) fn separators(text: &str) -> Cow<'_, str> {
-    let mut respelled = String::new();
+    let mut rewritten = String::new();
     let mut copied = 0;
     for end in dashes(text).map(|start| start + 3) {
         let line = text[end..].lines().next().unwrap_or_default();
         let rest = line.trim_start();
         let gap = &line[..line.len() - rest.len()];
         if line.starts_with('#') || !gap.is_ascii() && (rest.is_empty() || rest.starts_with('#')) {
-            respelled.extend([&text[copied..end], " "]);
+            rewritten.extend([&text[copied..end], " "]);
             copied = end + gap.len();
         }
     }
-    if copied == 0 { text.into() } else { (respelled + &text[copied..]).into() }
+    if copied == 0 { text.into() } else { (rewritten + &text[copied..]).into() }
 }
 
 /// Rewrites each place that the parser refuses and go-yaml does not. Only the parser knows whether
-/// a character is syntax or part of a value, so its errors lead the way, one document at a time.
-pub(super) fn refusals(text: &str) -> String {
+/// a character is syntax or part of a value, so each document is parsed until it has no error.
+pub(super) fn syntax_errors(text: &str) -> String {
     let is_separator = |&at: &usize| text[at + 3..].starts_with([' ', '\t', '\r', '\n']);
-    let mut respelled = String::with_capacity(text.len());
-    let (mut start, mut effort) = (0, 0);
+    let mut rewritten = String::with_capacity(text.len());
+    let (mut start, mut reparsed) = (0, 0);
     for end in dashes(text).filter(is_separator).chain([text.len()]) {
         let mut document = text[start..end].to_owned();
         while let Some(error) = first_error(&document) {
-            effort += document.len();
-            match rewrite(&error, &document).filter(|_| effort <= EFFORT) {
+            reparsed += document.len();
+            match rewrite(&error, &document).filter(|_| reparsed <= MAX_REPARSED_BYTES) {
                 Some((place, new)) => document.replace_range(place, new),
-                None => return respelled + &document + &text[end..],
+                None => return rewritten + &document + &text[end..],
             }
         }
-        respelled += &document;
+        rewritten += &document;
         start = end;
     }
-    respelled
+    rewritten
 }
 
 /// Where a line starts with `---`.

@@ -1,11 +1,10 @@
-//! Proves who the user is.
+//! Gets a user's credentials: from the kubeconfig, a file, an exec plugin or an auth-provider.
 
 mod exec;
 mod oidc;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use futures::FutureExt;
 use http::{HeaderValue, Request, Response, header::AUTHORIZATION};
 use k8s_openapi::jiff::Timestamp;
@@ -14,29 +13,18 @@ use kube::{
     client::{Body, ConfigExt},
     config::{AuthInfo, ExecConfig},
 };
-use rustls::sign::CertifiedKey;
 use secrecy::ExposeSecret;
 use tower::{BoxError, Layer, ServiceExt};
 
 use self::oidc::Oidc;
-use crate::{load::UserEntry, pem, tls};
+use crate::{
+    credentials::{Credentials, basic, bearer},
+    load::UserEntry,
+    pem, tls,
+};
 
 /// How often a token or a certificate is read from its file again.
 const RELOAD: Duration = Duration::from_secs(60);
-
-#[derive(Clone, Default)]
-pub(crate) struct Credentials {
-    pub(crate) authorization: Option<HeaderValue>,
-    pub(crate) certificate: Option<Arc<CertifiedKey>>,
-    pub(crate) expiry: Option<Timestamp>,
-}
-
-impl Credentials {
-    pub(crate) fn has_certificate_of(&self, other: &Self) -> bool {
-        self.certificate.as_ref().map(|it| &it.cert)
-            == other.certificate.as_ref().map(|it| &it.cert)
-    }
-}
 
 /// Where a user's credentials come from.
 pub(crate) struct Source {
@@ -137,7 +125,8 @@ fn read_token(file: &str) -> Result<String, String> {
     }
 }
 
-/// kube gives no way to its providers' tokens but to send a request through them.
+/// kube does not expose an auth-provider's token, so this reads it from a request that is passed
+/// through kube's auth layer and never sent.
 async fn ask_kube(user: &AuthInfo) -> Result<Option<HeaderValue>, String> {
     let mut config = Config::new(http::Uri::default());
     config.auth_info = user.clone();
@@ -153,19 +142,4 @@ async fn ask_kube(user: &AuthInfo) -> Result<Option<HeaderValue>, String> {
     ask.await.ok_or_else(|| {
         "the auth-provider failed or is not supported; use your cloud's exec plugin instead".into()
     })
-}
-
-fn bearer(token: &str) -> Result<HeaderValue, String> {
-    sensitive(format!("Bearer {}", token.trim()))
-}
-
-pub(crate) fn basic(user: &str, password: &str) -> Result<HeaderValue, String> {
-    sensitive(format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))))
-}
-
-fn sensitive(text: String) -> Result<HeaderValue, String> {
-    let mut value = HeaderValue::try_from(text)
-        .map_err(|_| "the token has a line break or a control character in it; remove that")?;
-    value.set_sensitive(true);
-    Ok(value)
 }

@@ -16,8 +16,8 @@ use serde_json::Value;
 use tower::BoxError;
 
 use crate::{
-    dial::Dialer, environment::Environment, error::innermost, kubeconfig::File, load::UserEntry,
-    pem, pool::Pool, proxy::Proxy, url::without_login,
+    credentials::basic, dial::Dialer, environment::Environment, error::innermost, kubeconfig::File,
+    load::UserEntry, pem, pool::Pool, proxy::Proxy, url::without_login,
 };
 
 /// A token is replaced this long before it expires.
@@ -122,7 +122,7 @@ impl Oidc {
         if login_in_header {
             let [id, secret] = [id, secret.unwrap_or_default()]
                 .map(|text| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>());
-            request = request.header(AUTHORIZATION, super::basic(&id, &secret)?);
+            request = request.header(AUTHORIZATION, basic(&id, &secret)?);
         } else {
             form.append_pair("client_id", id).extend_pairs(secret.map(|it| ("client_secret", it)));
         }

@@ -1,48 +1,48 @@
-//! One run's view of the stored inventory.
+//! Reads and writes the ConfigMap that holds a set's inventory.
 //!
-//! Every write holds only if nobody else has written since, and every run that changes members
-//! writes first. So of two runs that overlap, the one that would shrink the inventory is stopped,
-//! or the other sees that it has and grows it again.
+//! Each write has the last `resourceVersion` as its precondition, and a run writes the inventory
+//! before it changes members. So if two runs overlap, either the run that would shrink the inventory
+//! gets a conflict, or the other run notices and grows the inventory again.
 
 use trimtab_core::{
     Claim, Object, ObjectKey, Preparation,
     internal::ownership::{Inventory, is_restored},
 };
 
-use super::{MANAGER, Set};
-use crate::{DeleteOptions, Error, Kind, Result, Runtime, Served, apply::Expect};
+use crate::{DeleteOptions, Error, Kind, Kubernetes, Result, Runtime, Served, apply::Expect};
 
 /// How often the inventory is grown again while other runs keep writing to it.
 const ATTEMPTS: usize = 5;
 
-pub(super) struct Ledger<'a> {
-    set: &'a Set,
+/// The inventory as this run last read or wrote it.
+pub(super) struct StoredInventory {
+    cluster: Kubernetes,
     served: Served,
     stored: Option<Object>,
     pub(super) listed: Inventory,
 }
 
-impl<'a> Ledger<'a> {
-    pub(super) async fn open(set: &'a Set) -> Result<Self> {
-        let served = set.cluster.require(&Kind::new("v1", "ConfigMap")).await?;
-        let mut listed = set.inventory();
-        let stored = set.cluster.get(&served, listed.key()).await?;
+impl StoredInventory {
+    /// Reads the stored form of `inventory`, which need not exist.
+    pub(super) async fn read(cluster: &Kubernetes, inventory: &Inventory) -> Result<Self> {
+        let served = cluster.require(&Kind::new("v1", "ConfigMap")).await?;
+        let (mut listed, owner) = (inventory.emptied(), inventory.owner());
+        let stored = cluster.get(&served, listed.key()).await?;
         if let Some(stored) = &stored {
             listed = listed.with_stored(stored)?;
         } else {
-            // The one member that has to be made before the inventory that lists it.
-            match set.cluster.read(&Kind::new("v1", "Namespace"), None, &set.namespace).await {
-                Ok(Some(home))
-                    if set.owner().claim(&home) == Claim::Ours
-                        || is_restored(&set.owner(), &home) =>
+            // The set's own Namespace is the only member that is created before the inventory.
+            match cluster.read(&Kind::new("v1", "Namespace"), None, inventory.namespace()).await {
+                Ok(Some(live))
+                    if owner.claim(&live) == Claim::Ours || is_restored(&owner, &live) =>
                 {
-                    listed = listed.with([home.key()])
+                    listed = listed.with([live.key()])
                 }
                 Ok(_) | Err(Error::Forbidden { .. }) => {}
                 Err(error) => return Err(error),
             }
         }
-        Ok(Self { set, served, stored, listed })
+        Ok(Self { cluster: cluster.clone(), served, stored, listed })
     }
 
     pub(super) fn is_stored(&self) -> bool {
@@ -53,47 +53,47 @@ impl<'a> Ledger<'a> {
         self.is_stored() && self.listed.clone().with(members) == self.listed
     }
 
-    /// Announces a run that may make these members.
+    /// Adds the kinds and namespaces of `members`. The write also tells other runs of this one.
     pub(super) async fn grow(&mut self, members: &[ObjectKey]) -> Result<()> {
         self.write(self.listed.clone().with(members)).await
     }
 
     /// Fails if the server would refuse [`grow`](Self::grow).
-    pub(super) async fn try_growing(&self, members: &[ObjectKey]) -> Result<()> {
+    pub(super) async fn dry_run_grow(&self, members: &[ObjectKey]) -> Result<()> {
         self.send(&self.listed.clone().with(members), true).await.map(drop)
     }
 
-    /// Takes note that the stored inventory has gone with its namespace.
+    /// Records that the ConfigMap was deleted with its namespace.
     pub(super) fn forget_stored(&mut self) {
         self.stored = None;
     }
 
-    /// Fails if another run has begun or ended since this one was announced, after making sure
-    /// that the inventory still covers what this one made.
+    /// Fails if another run has written the inventory since this run did. In that case, it first
+    /// makes sure that the inventory still covers `members`.
     pub(super) async fn confirm(&mut self, members: &[ObjectKey]) -> Result<()> {
-        let mut now = Self::open(self.set).await?;
+        let mut now = Self::read(&self.cluster, &self.listed).await?;
         if now.version() == self.version() {
             return Ok(());
         }
         for _ in 0..ATTEMPTS {
             match now.grow(members).await {
-                Err(Error::Overlap(_)) => now = Self::open(self.set).await?,
+                Err(Error::Overlap(_)) => now = Self::read(&self.cluster, &self.listed).await?,
                 grown => return grown.and(Err(self.overlap())),
             }
         }
         Err(self.overlap())
     }
 
-    /// Lists just what it takes to find `members`. With none, the inventory is deleted.
+    /// Keeps only the kinds and namespaces of `members`. With no members, it deletes the inventory.
     pub(super) async fn shrink(&mut self, members: &[ObjectKey]) -> Result<()> {
         match &self.stored {
             Some(stored) if members.is_empty() => {
                 let mut options = DeleteOptions::default();
                 options.resource_version = stored.resource_version().map(str::to_owned);
-                let removed = self.set.cluster.remove(&self.served, stored.key(), &options).await;
+                let removed = self.cluster.remove(&self.served, stored.key(), &options).await;
                 removed.map(drop).map_err(|error| self.explain(error))
             }
-            Some(_) => match self.set.inventory().with(members) {
+            Some(_) => match self.listed.emptied().with(members) {
                 needed if needed == self.listed => Ok(()),
                 needed => self.write(needed).await,
             },
@@ -108,9 +108,9 @@ impl<'a> Ledger<'a> {
 
     async fn send(&self, inventory: &Inventory, dry_run: bool) -> Result<Object> {
         let next = inventory.successor_of(self.stored.as_ref())?;
-        let desired = Preparation::new(MANAGER).prepare(next, None)?;
+        let desired = Preparation::new(inventory.owner().manager()).prepare(next, None)?;
         let expect = self.stored.as_ref().map_or(Expect::Nothing, Expect::Exactly);
-        let stored = self.set.cluster.write(&self.served, &desired, expect, dry_run).await;
+        let stored = self.cluster.write(&self.served, &desired, expect, dry_run).await;
         stored.map_err(|error| self.explain(error))
     }
 
@@ -123,6 +123,6 @@ impl<'a> Ledger<'a> {
     }
 
     fn overlap(&self) -> Error {
-        Error::Overlap(self.set.to_string())
+        Error::Overlap(format!("set {}", self.listed))
     }
 }

@@ -12,8 +12,10 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::{io::AsyncReadExt, process::Command};
 
-use super::{Credentials, bearer};
-use crate::tls;
+use crate::{
+    credentials::{Credentials, bearer},
+    tls,
+};
 
 /// Long enough for a person to log in.
 const TIMEOUT: Duration = Duration::from_secs(300);

@@ -1,4 +1,4 @@
-//! Finds a set's members, and what is to become of each.
+//! Lists a set's members, and plans the change of each.
 
 use std::collections::HashSet;
 
@@ -13,22 +13,23 @@ use trimtab_core::{
     names,
 };
 
-use super::{Ledger, Progress, Set};
+use super::{Progress, Set, inventory::StoredInventory};
 use crate::{
     Convergence, Depth, Error, Kind, Manifests, Policy, Result, Scope, Store, converge::repair_of,
 };
 
-pub(super) struct Survey<'a> {
-    pub(super) ledger: Ledger<'a>,
+/// A plan, with the state of the cluster that it is based on.
+pub(super) struct PlannedRun {
+    pub(super) inventory: StoredInventory,
     pub(super) live: Vec<Store>,
     pub(super) plan: Plan,
     /// The kinds that cannot be listed until the plan has repaired them.
     pub(super) unlisted: Vec<Kind>,
-    /// The input, if it has to be surveyed again after that.
-    pub(super) again: Vec<Object>,
+    /// The input, if it has to be planned again after that.
+    pub(super) input: Vec<Object>,
 }
 
-impl Survey<'_> {
+impl PlannedRun {
     pub(super) fn desired(&self) -> Vec<ObjectKey> {
         let desired = self.plan.entries().iter().filter_map(Change::desired);
         desired.map(|it| it.key().clone()).collect()
@@ -36,7 +37,7 @@ impl Survey<'_> {
 
     /// Whether the run writes anything, if only to the inventory.
     pub(super) fn writes(&self) -> bool {
-        self.plan.has_changes() || !self.ledger.covers(&self.desired())
+        self.plan.has_changes() || !self.inventory.covers(&self.desired())
     }
 }
 
@@ -46,24 +47,24 @@ impl Set {
             depth,
             adopt: self.adopt,
             replace: self.replace,
-            namespace: Some(self.namespace.clone()),
+            namespace: Some(self.inventory.namespace().into()),
             patience: Some(self.timeout),
             ..Policy::default()
         };
         let report = self.report.clone();
-        Convergence::new(self.cluster.clone(), self.owner(), live.to_vec(), policy)
+        Convergence::new(self.cluster.clone(), self.inventory.owner(), live.to_vec(), policy)
             .announced()
             .on_progress(move |change| report(Progress::Done(change)))
     }
 
-    pub(super) async fn survey(&self, objects: Vec<Object>) -> Result<Survey<'_>> {
+    pub(super) async fn plan_apply(&self, objects: Vec<Object>) -> Result<PlannedRun> {
         // Read before the members, so that a run which changes them after this is noticed.
-        let ledger = Ledger::open(self).await?;
+        let inventory = StoredInventory::read(&self.cluster, &self.inventory).await?;
         let (lists, checked) =
-            tokio::join!(self.list(&ledger.listed, &objects), self.check_namespaces(&objects));
+            tokio::join!(self.list(&inventory.listed, &objects), self.check_namespaces(&objects));
         checked?;
         let (live, failures) = lists;
-        let again = if failures.is_empty() { Vec::new() } else { objects.clone() };
+        let input = if failures.is_empty() { Vec::new() } else { objects.clone() };
         let is_unlisted = |it: &Object| failures.iter().any(|(kind, _)| kind.includes(it.key()));
         let (unread, objects): (Vec<_>, Vec<_>) = objects.into_iter().partition(is_unlisted);
         let convergence = self.convergence(&live, Depth::Preview);
@@ -92,26 +93,26 @@ impl Set {
         }
         Error::join(errors)?;
 
-        self.plan_deletes(&convergence, &mut plan, self.prune).await?;
-        for change in plan.entries_mut().iter_mut().filter(|it| self.is_home(it)) {
+        self.add_deletes(&convergence, &mut plan, self.prune).await?;
+        for change in plan.entries_mut().iter_mut().filter(|it| self.is_own_namespace(it)) {
             cancel_delete(change, "it holds this set's inventory".into());
         }
-        self.spare_what_stays(&live, &mut plan).await?;
-        Ok(Survey { ledger, live, plan, unlisted, again })
+        self.cancel_unsafe_deletes(&live, &mut plan).await?;
+        Ok(PlannedRun { inventory, live, plan, unlisted, input })
     }
 
-    pub(super) async fn survey_for_deletion(&self) -> Result<Survey<'_>> {
-        let ledger = Ledger::open(self).await?;
-        let (live, failures) = self.list(&ledger.listed, &[]).await;
+    pub(super) async fn plan_delete(&self) -> Result<PlannedRun> {
+        let inventory = StoredInventory::read(&self.cluster, &self.inventory).await?;
+        let (live, failures) = self.list(&inventory.listed, &[]).await;
         Error::join(failures.into_iter().map(|(_, error)| error).collect())?;
         let mut plan = Plan::default();
-        self.plan_deletes(&self.convergence(&live, Depth::Quick), &mut plan, true).await?;
-        self.spare_what_stays(&live, &mut plan).await?;
-        Ok(Survey { ledger, live, plan, unlisted: Vec::new(), again: Vec::new() })
+        self.add_deletes(&self.convergence(&live, Depth::Quick), &mut plan, true).await?;
+        self.cancel_unsafe_deletes(&live, &mut plan).await?;
+        Ok(PlannedRun { inventory, live, plan, unlisted: Vec::new(), input: Vec::new() })
     }
 
     /// Adds the members that the plan does not name, and the objects that may have been members.
-    async fn plan_deletes(
+    async fn add_deletes(
         &self,
         convergence: &Convergence,
         plan: &mut Plan,
@@ -147,7 +148,7 @@ impl Set {
     }
 
     /// The objects with their final identities, if they can make up this set.
-    pub(super) async fn admit(&self, manifests: &mut Manifests) -> Result<Vec<Object>> {
+    pub(super) async fn locate_members(&self, manifests: &mut Manifests) -> Result<Vec<Object>> {
         let mut objects =
             self.convergence(&[], Depth::Quick).locate(manifests.take_objects()).await?;
         manifests.check(&objects)?;
@@ -157,9 +158,9 @@ impl Set {
                  check what wrote it, or leave it out"
             )));
         }
-        let (inventory, name) = (self.inventory(), format!("{}/{}", self.namespace, self.name));
+        let name = self.inventory.to_string();
         for object in &mut objects {
-            if object.key() == inventory.key() || object.label(names::SET_ID).is_some() {
+            if object.key() == self.inventory.key() || object.label(names::SET_ID).is_some() {
                 return Err(Error::Usage(format!(
                     "{} is the inventory of a set, and cannot be a member; remove it from the input",
                     object.key()
@@ -170,17 +171,17 @@ impl Set {
         Ok(objects)
     }
 
-    /// Lists by the set's label, and sets the kinds that cannot be listed apart.
+    /// Lists by the set's label, and returns the kinds that cannot be listed separately.
     async fn list(
         &self,
         listed: &Inventory,
         desired: &[Object],
     ) -> (Vec<Store>, Vec<(Kind, Error)>) {
-        let (cluster, owner) = (&self.cluster, self.owner());
+        let (cluster, owner) = (&self.cluster, self.inventory.owner());
         let whole = listed.clone().with(desired.iter().map(Object::key));
         let scope = Scope::namespaces(whole.namespaces());
         let mut kinds = Vec::from_iter(desired.iter().map(Kind::from).collect::<HashSet<_>>());
-        // Definitions are by far the largest, so the others are listed meanwhile.
+        // CRDs are by far the largest, so their list starts first.
         kinds.sort_by_key(|kind| kind.resource().kind != "CustomResourceDefinition");
 
         let mut failures = Vec::new();
@@ -199,9 +200,13 @@ impl Set {
         (live, failures)
     }
 
-    /// Takes back each delete of something that is to stay, or that would destroy such a thing.
-    pub(super) async fn spare_what_stays(&self, live: &[Store], plan: &mut Plan) -> Result<()> {
-        cancel_unsafe_deletes(&self.owner(), plan, &[]);
+    /// Cancels each delete of an object that must stay, or that would destroy such an object.
+    pub(super) async fn cancel_unsafe_deletes(
+        &self,
+        live: &[Store],
+        plan: &mut Plan,
+    ) -> Result<()> {
+        cancel_unsafe_deletes(&self.inventory.owner(), plan, &[]);
         for change in plan.entries_mut().iter_mut().filter(|it| it.action() == Action::Delete) {
             let Some(live) = change.live() else { continue };
             if live.label(names::SET_ID).is_some() {
@@ -220,7 +225,7 @@ impl Set {
         }
         let others = Selector::from_iter([
             Expression::Exists(names::SET_ID.into()),
-            Expression::NotEqual(names::SET_ID.into(), self.inventory().id()),
+            Expression::NotEqual(names::SET_ID.into(), self.inventory.id()),
         ]);
         for kind in ["ConfigMap", "Secret"].map(|kind| Kind::new("v1", kind)) {
             if let Some(found) =

@@ -1,14 +1,19 @@
-//! Torments two replicas of an operator on a private control plane, and checks what they leave.
+//! Runs two replicas of an operator under faults, and checks what they leave in the cluster.
 //!
-//! It goes in rounds. In each, a user edits, damages and deletes objects while requests fail and a
-//! process is killed; then all must come to rest exactly as the user's model says. In the first
-//! rounds the leader and the API server are killed. After that only the standby is, so that one
-//! process leads for long enough to show a leak.
+//! The soak goes in rounds. In each, a user edits, damages and deletes objects, and an administrator
+//! replaces tenants, while requests fail and a process is killed. Then the cluster must become
+//! exactly what the model says. In the first rounds the leader and the API server are killed. After
+//! that only the standby is, so that one process leads for long enough to show a leak.
 
-mod census;
+mod admin;
+mod compare;
+mod faults;
 mod journal;
+mod kiosk;
+mod log_lines;
 mod memory;
 mod model;
+mod observer;
 mod operator;
 mod proxy;
 mod replicas;
@@ -16,8 +21,6 @@ mod rounds;
 mod shop;
 mod store;
 mod user;
-mod weather;
-mod witness;
 
 use std::time::Duration;
 
@@ -33,7 +36,7 @@ pub struct Args {
     /// How long to go on, at least
     #[arg(long, default_value_t = 20, value_parser = value_parser!(u16).range(1..))]
     minutes: u16,
-    /// How many parents there are at any time
+    /// How many parents there are at any time; a fifth as many more belong to tenants
     #[arg(long, default_value_t = 200, value_parser = value_parser!(u16).range(1..))]
     parents: u16,
 }

@@ -8,6 +8,7 @@ use kube::core::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::{
+    kiosk::{self, Kiosk, KioskSpec},
     shop::{self, Shop, ShopSpec},
     store::{Key, Kind},
 };
@@ -19,25 +20,49 @@ pub(crate) struct Model {
     /// The namespace of their branches.
     pub(crate) far: String,
     pub(crate) shops: BTreeMap<String, ShopSpec>,
+    pub(crate) kiosks: BTreeMap<String, Assignment>,
+    /// The names of the ProviderConfigs.
+    pub(crate) tenants: BTreeSet<String>,
     /// The inputs, as stored.
     pub(crate) logins: BTreeMap<String, Secret>,
     /// Objects that the operator must not touch, oldest first.
     pub(crate) foreign: VecDeque<(Key, ObjectMeta)>,
     /// The kept children of parents that are gone. One may never have been made.
-    pub(crate) bequeathed: BTreeSet<Key>,
+    pub(crate) orphaned: BTreeSet<Key>,
     /// What was not desired at some moment of this round, so that the operator may delete it.
     pub(crate) dropped: BTreeSet<Key>,
     /// What the user deleted in this round.
     pub(crate) deleted: BTreeSet<Key>,
 }
 
+#[derive(Clone)]
+pub(crate) struct Assignment {
+    pub(crate) tenant: String,
+    pub(crate) spec: KioskSpec,
+}
+
 impl Model {
+    /// The Shops, the Kiosks and the ProviderConfigs: all that must become ready.
+    pub(crate) fn parents(&self) -> impl Iterator<Item = Key> {
+        let shops = self.shops.keys().map(|name| Kind::Shop.key(&self.home, name));
+        let kiosks = self.kiosks.keys().map(|name| Kind::Kiosk.key(&self.home, name));
+        shops
+            .chain(kiosks)
+            .chain(self.tenants.iter().map(|name| Kind::ProviderConfig.key("", name)))
+    }
+
     /// Each child of a parent, with fields that it must have.
     pub(crate) fn children(&self, name: &str) -> Result<BTreeMap<Key, Value>> {
-        let Some(spec) = self.shops.get(name) else { return Ok(BTreeMap::new()) };
-        let shop = Shop::new(name, spec.clone());
-        let login = self.logins.get(&spec.login).context("no such login")?;
-        let children = build(&shop, login).map_err(|error| anyhow!("{error}"))?;
+        let children = if let Some(spec) = self.shops.get(name) {
+            let login = self.logins.get(&spec.login).context("no such login")?;
+            build(&Shop::new(name, spec.clone()), login)
+        } else if let Some(Assignment { tenant, spec }) = self.kiosks.get(name) {
+            let pages = kiosk::pages(&Kiosk::new(name, spec.clone()), tenant);
+            pages.map(|pages| pages.iter().map(|page| (Kind::ConfigMap, json!(page))).collect())
+        } else {
+            Ok(Vec::new())
+        };
+        let children = children.map_err(|error| anyhow!("{error}"))?;
         let keyed = |(kind, child): (Kind, Value)| {
             let text = |field: &str| child["metadata"][field].as_str();
             let namespace = text("namespace").unwrap_or(&self.home);
@@ -50,15 +75,15 @@ impl Model {
         Kind::Secret.key(&self.home, &format!("{name}-key"))
     }
 
-    /// Gives a parent a spec, or removes it.
+    /// Gives a Shop a spec, or removes it.
     pub(crate) fn set(&mut self, name: &str, spec: Option<ShopSpec>) -> Result<()> {
         let (before, kept) = (self.children(name)?, self.kept(name));
         if let Some(spec) = spec {
             self.shops.insert(name.to_owned(), spec);
-            self.bequeathed.remove(&kept);
+            self.orphaned.remove(&kept);
         } else {
             self.shops.remove(name);
-            self.bequeathed.insert(kept.clone());
+            self.orphaned.insert(kept.clone());
             self.deleted.insert(Kind::Shop.key(&self.home, name));
         }
         let after = self.children(name)?;

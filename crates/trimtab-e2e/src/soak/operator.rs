@@ -5,11 +5,13 @@ use std::{io, process::ExitCode};
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Secret};
 use trimtab::{Result, prelude::*};
 
-use super::shop::{self, Shop};
+use super::{
+    kiosk,
+    log_lines::LogPasses,
+    shop::{self, Shop},
+};
 
 pub(crate) const NAME: &str = "soak";
-/// Logged for each pass that finds its parent ready.
-pub(crate) const PASSED: &str = "the shop is in order";
 
 pub async fn run_replica() -> ExitCode {
     // However the soak ends, this pipe closes.
@@ -27,8 +29,8 @@ pub async fn run_replica() -> ExitCode {
     shops.add(step("branch", shop::branch));
     shops.add(step("till", till).after(password).after(pages).reads::<Secret>().when(is_open));
     shops.add(step("door", shop::service).when(is_open));
-    shops.hooks(Passes);
-    Operator::new(NAME).with(shops).main().await
+    shops.hooks(LogPasses);
+    Operator::new(NAME).with(shops).with(kiosk::provider()).main().await
 }
 
 async fn token(cx: Context<Shop>) -> Result<Secret> {
@@ -37,13 +39,4 @@ async fn token(cx: Context<Shop>) -> Result<Secret> {
 
 async fn till(cx: Context<Shop>) -> Result<Deployment> {
     shop::workload(cx.parent(), &cx.get(&cx.parent().spec.login).await?)
-}
-
-struct Passes;
-
-impl Hooks<Shop> for Passes {
-    async fn on_success(&self, _: &Context<Shop>) -> Result<()> {
-        tracing::info!("{PASSED}");
-        Ok(())
-    }
 }

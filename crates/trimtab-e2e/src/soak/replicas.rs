@@ -15,7 +15,10 @@ use tokio::{
     time::timeout,
 };
 
-use super::operator;
+use super::{
+    log_lines::{PASSED, TENANT_BUILT, TENANT_DROPPED},
+    operator,
+};
 
 /// Makes this program a replica.
 pub(crate) const ROLE: &str = "SOAK_REPLICA";
@@ -41,13 +44,23 @@ pub(crate) struct Replica {
 struct Process {
     replica: Replica,
     child: Child,
-    _lifeline: Option<ChildStdin>,
+    _stdin: Option<ChildStdin>,
 }
 
 impl Replica {
     /// How many of its passes have found their parent ready.
     pub(crate) fn passes(&self) -> Result<usize> {
-        Ok(String::from_utf8_lossy(&fs::read(&self.log)?).matches(operator::PASSED).count())
+        Ok(self.read_log()?.matches(PASSED).count())
+    }
+
+    /// How many reconcilers of tenants it has in memory.
+    pub(crate) fn tenants(&self) -> Result<usize> {
+        let log = self.read_log()?;
+        Ok(log.matches(TENANT_BUILT).count() - log.matches(TENANT_DROPPED).count())
+    }
+
+    fn read_log(&self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&fs::read(&self.log)?).into_owned())
     }
 }
 
@@ -112,8 +125,8 @@ impl Replicas {
             .kill_on_drop(true)
             .spawn()
             .context("cannot start a replica; the soak needs Linux")?;
-        let (id, _lifeline) = (child.id().context("it has no id")?, child.stdin.take());
-        self.running.push(Process { replica: Replica { name, id, log }, child, _lifeline });
+        let (id, _stdin) = (child.id().context("it has no id")?, child.stdin.take());
+        self.running.push(Process { replica: Replica { name, id, log }, child, _stdin });
         Ok(())
     }
 }

@@ -11,13 +11,16 @@ use kube::{
     api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams},
 };
 use serde_json::Value;
+use trimtab::provider::ProviderConfig;
 use trimtab_testkit::eventually;
 
-use super::shop::Shop;
+use super::{kiosk::Kiosk, shop::Shop};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
     Shop,
+    Kiosk,
+    ProviderConfig,
     ConfigMap,
     Secret,
     Service,
@@ -25,12 +28,15 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
+    pub(crate) const PARENTS: [Self; 3] = [Self::Shop, Self::Kiosk, Self::ProviderConfig];
     pub(crate) const CHILDREN: [Self; 4] =
         [Self::ConfigMap, Self::Secret, Self::Service, Self::Deployment];
 
     pub(crate) fn resource(self) -> ApiResource {
         match self {
             Self::Shop => ApiResource::erase::<Shop>(&()),
+            Self::Kiosk => ApiResource::erase::<Kiosk>(&()),
+            Self::ProviderConfig => ApiResource::erase::<ProviderConfig>(&()),
             Self::ConfigMap => ApiResource::erase::<ConfigMap>(&()),
             Self::Secret => ApiResource::erase::<Secret>(&()),
             Self::Service => ApiResource::erase::<Service>(&()),
@@ -38,7 +44,9 @@ impl Kind {
         }
     }
 
+    /// A ProviderConfig has no namespace, so `namespace` is ignored for it.
     pub(crate) fn key(self, namespace: &str, name: &str) -> Key {
+        let namespace = if self == Self::ProviderConfig { "" } else { namespace };
         Key { kind: self, namespace: namespace.to_owned(), name: name.to_owned() }
     }
 }
@@ -99,8 +107,11 @@ impl Store {
         eventually(&format!("a delete of {key}"), send).await;
     }
 
-    fn api(&self, kind: Kind, namespace: &str) -> Api<DynamicObject> {
-        Api::namespaced_with(self.0.clone(), namespace, &kind.resource())
+    pub(crate) fn api(&self, kind: Kind, namespace: &str) -> Api<DynamicObject> {
+        match kind {
+            Kind::ProviderConfig => Api::all_with(self.0.clone(), &kind.resource()),
+            _ => Api::namespaced_with(self.0.clone(), namespace, &kind.resource()),
+        }
     }
 }
 

@@ -26,15 +26,15 @@ pub(crate) struct User {
     rng: Rng,
     serial: usize,
     /// Parents whose name is still held by their predecessor.
-    unborn: BTreeSet<String>,
+    awaiting_name: BTreeSet<String>,
     /// Parents with a spec that cannot be applied.
-    flawed: BTreeSet<String>,
+    invalid: BTreeSet<String>,
 }
 
 impl User {
     pub(crate) fn new(model: Model, store: Store, journal: Journal, rng: Rng) -> Self {
-        let (unborn, flawed) = Default::default();
-        Self { model, store, journal, rng, serial: 0, unborn, flawed }
+        let (awaiting_name, invalid) = Default::default();
+        Self { model, store, journal, rng, serial: 0, awaiting_name, invalid }
     }
 
     pub(crate) async fn populate(&mut self, parents: usize) -> Result<()> {
@@ -79,7 +79,7 @@ impl User {
             }
             87..94 => {
                 let copy = Key { name: self.name("foreign"), ..child.clone() };
-                self.plant(copy, &child).await?;
+                self.create_foreign(copy, &child).await?;
             }
             flaw => {
                 if flaw < 97 {
@@ -87,19 +87,19 @@ impl User {
                 } else {
                     let page = |it| Kind::ConfigMap.key(&self.model.home, &format!("{name}-{it}"));
                     let (taken, home) = (page(TAKEN), page("home"));
-                    self.plant(taken, &home).await?;
+                    self.create_foreign(taken, &home).await?;
                     spec.pages.insert(TAKEN.into());
                 }
                 self.write(&name, spec).await?;
-                self.flawed.insert(name);
+                self.invalid.insert(name);
             }
         }
         Ok(())
     }
 
     /// Takes back what cannot be applied, so that every parent can become ready.
-    pub(crate) async fn mend(&mut self) -> Result<()> {
-        for name in std::mem::take(&mut self.flawed) {
+    pub(crate) async fn fix_invalid(&mut self) -> Result<()> {
+        for name in std::mem::take(&mut self.invalid) {
             if let Some(mut spec) = self.model.shops.get(&name).cloned() {
                 spec.token_key = "token".into();
                 spec.pages.remove(TAKEN);
@@ -110,8 +110,8 @@ impl User {
     }
 
     /// Creates the parents whose predecessor has gone by now.
-    pub(crate) async fn catch_up(&mut self) -> Result<()> {
-        for name in std::mem::take(&mut self.unborn) {
+    pub(crate) async fn create_postponed(&mut self) -> Result<()> {
+        for name in std::mem::take(&mut self.awaiting_name) {
             if let Some(spec) = self.model.shops.get(&name).cloned() {
                 self.write(&name, spec).await?;
             }
@@ -120,11 +120,11 @@ impl User {
     }
 
     /// Begins a round, and deletes what would otherwise pile up in the operator's cache.
-    pub(crate) async fn tidy(&mut self, bequeathed: Vec<Key>) -> Result<()> {
+    pub(crate) async fn tidy(&mut self, orphaned: Vec<Key>) -> Result<()> {
         self.model.dropped.clear();
         self.model.deleted.clear();
         let excess = self.model.foreign.len().saturating_sub(self.model.shops.len() / 10 + 5);
-        for key in self.model.foreign.drain(..excess).map(|(key, _)| key).chain(bequeathed) {
+        for key in self.model.foreign.drain(..excess).map(|(key, _)| key).chain(orphaned) {
             self.journal.note(format_args!("tidy away {key}"))?;
             self.store.delete(&key, DeleteParams::background()).await;
             self.model.deleted.insert(key);
@@ -157,7 +157,7 @@ impl User {
         let (key, object) = (Kind::Shop.key(&self.model.home, name), json!({"spec": spec}));
         self.model.set(name, Some(spec))?;
         if self.store.get(&key).await.is_some_and(|it| it.metadata.deletion_timestamp.is_some()) {
-            self.unborn.insert(name.to_owned());
+            self.awaiting_name.insert(name.to_owned());
             return Ok(());
         }
         self.journal.note(format_args!("apply {key} {object}"))?;
@@ -203,7 +203,7 @@ impl User {
     }
 
     /// Makes a foreign object, most often with the labels and annotations of `like`.
-    async fn plant(&mut self, mut key: Key, like: &Key) -> Result<()> {
+    async fn create_foreign(&mut self, mut key: Key, like: &Key) -> Result<()> {
         // The built-in controllers would write to a Deployment or a Service.
         if key.kind != Kind::Secret {
             key.kind = Kind::ConfigMap;
@@ -218,7 +218,7 @@ impl User {
             "labels": marks.labels.unwrap_or_default(),
             "annotations": marks.annotations.unwrap_or_default(),
         });
-        self.journal.note(format_args!("plant {key} {metadata}"))?;
+        self.journal.note(format_args!("create_foreign {key} {metadata}"))?;
         let stored = self.store.apply(&key, json!({"metadata": metadata})).await;
         self.model.foreign.push_back((key, stored.metadata));
         Ok(())

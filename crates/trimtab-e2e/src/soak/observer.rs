@@ -1,37 +1,48 @@
-//! Watching for what a census would miss, because it is soon overwritten.
+//! Watching for what a comparison would miss, because it is soon overwritten.
 
 use std::{collections::HashMap, path::Path, pin::pin};
 
 use anyhow::{Result, bail, ensure};
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::{Event, Secret};
+use k8s_openapi::api::core::v1::Event;
 use kube::{
-    Api, Client, ResourceExt,
+    Api, ResourceExt,
     api::{ApiResource, DynamicObject},
     runtime::{WatchStreamExt, watcher},
 };
 use tokio::task::JoinSet;
 
-use super::{journal::Journal, shop::Shop};
+use super::{
+    journal::Journal,
+    store::{Kind, Store},
+};
 
 /// Follows generated values, and copies every status and event into the logs.
-pub(crate) struct Witness(JoinSet<Result<()>>);
+pub(crate) struct Observer(JoinSet<Result<()>>);
 
-impl Witness {
-    pub(crate) fn start(client: &Client, namespace: &str, logs: &Path) -> Result<Self> {
-        let api = |kind| Api::namespaced_with(client.clone(), namespace, &kind);
+impl Observer {
+    pub(crate) fn start(store: &Store, namespace: &str, logs: &Path) -> Result<Self> {
         let mut tasks = JoinSet::new();
 
         let statuses = Journal::create(logs, "status")?;
-        tasks.spawn(follow(api(ApiResource::erase::<Shop>(&())), move |shop| {
-            Ok(statuses.note(format_args!("{} {}", shop.name_any(), shop.data["status"]))?)
-        }));
+        for kind in Kind::PARENTS {
+            let statuses = statuses.clone();
+            tasks.spawn(follow(store.api(kind, namespace), move |parent| {
+                Ok(statuses.note(format_args!(
+                    "{} {}",
+                    parent.name_any(),
+                    parent.data["status"]
+                ))?)
+            }));
+        }
+        let kind = ApiResource::erase::<Event>(&());
         let events = Journal::create(logs, "events")?;
-        tasks.spawn(follow(api(ApiResource::erase::<Event>(&())), move |event| {
-            Ok(events.note(event.data)?)
-        }));
+        tasks
+            .spawn(follow(Api::namespaced_with(store.0.clone(), namespace, &kind), move |event| {
+                Ok(events.note(event.data)?)
+            }));
         let mut first_values = HashMap::new();
-        tasks.spawn(follow(api(ApiResource::erase::<Secret>(&())), move |secret| {
+        tasks.spawn(follow(store.api(Kind::Secret, namespace), move |secret| {
             let value = &secret.data["data"]["generated"];
             let first = first_values.entry(secret.uid()).or_insert_with(|| value.clone());
             ensure!(

@@ -12,32 +12,33 @@ use trimtab_testkit::{Injected, Match, Seed, Tap};
 use super::journal::Journal;
 
 const FAILING: f64 = 0.08;
-const WATCHED: [&str; 5] = ["shops", "configmaps", "secrets", "services", "deployments"];
+const WATCHED: [&str; 7] =
+    ["shops", "kiosks", "providerconfigs", "configmaps", "secrets", "services", "deployments"];
 
-pub(crate) struct Weather {
+pub(crate) struct Faults {
     tap: Tap,
     journal: Journal,
     rng: Rng,
-    is_bad: Arc<AtomicBool>,
-    faults: Injected,
+    is_active: Arc<AtomicBool>,
+    failures: Injected,
     pause: Option<Injected>,
     broken_watches: usize,
 }
 
-impl Weather {
+impl Faults {
     pub(crate) fn new(tap: Tap, journal: Journal, seed: Seed) -> Self {
-        let is_bad = Arc::new(AtomicBool::new(false));
-        let now = is_bad.clone();
+        let is_active = Arc::new(AtomicBool::new(false));
+        let now = is_active.clone();
         // Leases are spared, so that the leader changes only when the soak means it to.
         let requests = Match::any().when(move |it| now.load(Relaxed) && it.resource != "leases");
-        let faults = tap.inject_random(requests, FAILING, seed);
+        let failures = tap.inject_random(requests, FAILING, seed);
         let rng = Rng::with_seed(seed.0).fork();
-        Self { tap, journal, rng, is_bad, faults, pause: None, broken_watches: 0 }
+        Self { tap, journal, rng, is_active, failures, pause: None, broken_watches: 0 }
     }
 
     /// Lets requests fail, and now and then makes a watch lag, break or expire.
-    pub(crate) fn worsen(&mut self) -> Result<()> {
-        self.is_bad.store(true, Relaxed);
+    pub(crate) fn inject(&mut self) -> Result<()> {
+        self.is_active.store(true, Relaxed);
         let resource = WATCHED[self.rng.usize(..WATCHED.len())];
         let watches = Match::any().resource(resource);
         let what = match self.rng.u8(..100) {
@@ -61,14 +62,14 @@ impl Weather {
     }
 
     pub(crate) fn clear(&mut self) -> Result<()> {
-        self.is_bad.store(false, Relaxed);
+        self.is_active.store(false, Relaxed);
         self.resume()
     }
 
     pub(crate) fn summary(&self) -> String {
         format!(
-            "{} requests struck, {} watches broken",
-            self.faults.hits().len(),
+            "{} requests met a fault, {} watches broken",
+            self.failures.hits().len(),
             self.broken_watches
         )
     }

@@ -15,12 +15,15 @@ use super::{
 
 /// The uid of each object, when all was last in order.
 #[derive(Default)]
-pub(crate) struct Census(BTreeMap<Key, Option<String>>);
+pub(crate) struct Comparison(BTreeMap<Key, Option<String>>);
 
-impl Census {
+impl Comparison {
     /// Returns what the operator has yet to put right, and fails on what it never can.
-    pub(crate) async fn take(&mut self, store: &Store, model: &Model) -> Result<Vec<String>> {
-        let mut live = store.list(Kind::Shop, &model.home).await;
+    pub(crate) async fn run(&mut self, store: &Store, model: &Model) -> Result<Vec<String>> {
+        let mut live = Objects::new();
+        for kind in Kind::PARENTS {
+            live.extend(store.list(kind, &model.home).await);
+        }
         let unready = unready(model, &live);
         if !unready.is_empty() {
             return Ok(unready);
@@ -42,9 +45,9 @@ impl Census {
     }
 
     fn check_survivors(&self, model: &Model, live: &Objects) -> Result<()> {
-        for (key, planted) in &model.foreign {
+        for (key, created) in &model.foreign {
             let Some(now) = live.get(key) else { bail!("the foreign {key} was deleted") };
-            let is_untouched = now.metadata.resource_version == planted.resource_version;
+            let is_untouched = now.metadata.resource_version == created.resource_version;
             ensure!(is_untouched, "the foreign {key} was written to");
         }
         for (key, uid) in &self.0 {
@@ -56,7 +59,7 @@ impl Census {
     }
 }
 
-/// Also covers objects that came and went between two censuses.
+/// Also covers objects that came and went between two comparisons.
 pub(crate) fn check_deletes(model: &Model, requests: &[Request]) -> Result<()> {
     let dropped = |request: &Request| {
         model.dropped.iter().any(|key| {
@@ -72,8 +75,8 @@ pub(crate) fn check_deletes(model: &Model, requests: &[Request]) -> Result<()> {
 }
 
 fn unready(model: &Model, parents: &Objects) -> Vec<String> {
-    let wanted = model.shops.keys().map(|name| Kind::Shop.key(&model.home, name));
-    let missing = wanted.filter(|key| !parents.contains_key(key)).map(|it| format!("{it} is lost"));
+    let missing =
+        model.parents().filter(|key| !parents.contains_key(key)).map(|it| format!("{it} is lost"));
     let unready = parents.iter().filter_map(|(key, parent)| {
         let conditions = parent.data["status"]["conditions"].as_array();
         let ready = conditions.into_iter().flatten().find(|it| it["type"] == "Ready");
@@ -89,8 +92,8 @@ fn unready(model: &Model, parents: &Objects) -> Vec<String> {
 
 fn differences(model: &Model, live: &Objects) -> Result<Vec<String>> {
     let (mut found, mut wanted) = (Vec::new(), BTreeSet::new());
-    for name in model.shops.keys() {
-        let parent = Kind::Shop.key(&model.home, name);
+    for parent in model.parents() {
+        let name = &parent.name;
         let uid = live.get(&parent).and_then(ResourceExt::uid);
         for (key, desired) in model.children(name)? {
             let is_owned = |child: &DynamicObject| {
@@ -112,7 +115,7 @@ fn differences(model: &Model, live: &Objects) -> Result<Vec<String>> {
     }
     let is_known = |key: &Key| {
         wanted.contains(key)
-            || model.bequeathed.contains(key)
+            || model.orphaned.contains(key)
             || model.is_foreign(key)
             || model.logins.contains_key(&key.name)
             || key.name == "kube-root-ca.crt"

@@ -93,7 +93,13 @@ mod tests {
         let path = format!("/registry/{folder}/{namespace}/{name}").replace("//", "/");
         let put =
             json!({"key": STANDARD.encode(path), "value": STANDARD.encode(object.to_string())});
-        plain_http::send(&world.cluster.etcd_url(), "POST", "/v3/kv/put", &put.to_string()).await?;
+        plain_http::send(
+            &trimtab_testkit::etcd_url(&world.cluster),
+            "POST",
+            "/v3/kv/put",
+            &put.to_string(),
+        )
+        .await?;
         Ok(())
     }
 }

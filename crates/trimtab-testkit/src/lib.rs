@@ -48,6 +48,9 @@ pub use snapshot::Snapshot;
 pub use sweep::{Run, Sweep, SweepReport};
 pub use tap::{Fault, Injected, Match, Request, Tap, Verb};
 pub use wait::{eventually, eventually_within, until, until_gone};
-// For trimtab's own examples and tests.
+// For trimtab's own tests. They are not in a module, as the released examples import them from here.
 #[doc(hidden)]
-pub use {cluster::Daemon, probe::probe};
+pub use {
+    cluster::{Daemon, etcd_url},
+    probe::probe,
+};

@@ -6,7 +6,10 @@ use std::{
     process::Command,
 };
 
-use super::{Version, run, which};
+use super::{
+    Version,
+    program::{run, which},
+};
 
 pub(super) fn install(path: &[PathBuf], version: Version, prefix: &Path) -> io::Result<()> {
     let [server, client] = ["server", "client"].map(|part| format!("kubernetes-{part}={version}"));

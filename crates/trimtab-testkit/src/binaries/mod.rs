@@ -1,6 +1,7 @@
 //! Finding, and if need be installing, the programs of a control plane.
 
 mod conda;
+mod program;
 mod release;
 #[cfg(test)]
 mod tests;
@@ -11,20 +12,18 @@ use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Command,
 };
 
-pub(crate) use version::Version;
-
+use self::program::{APISERVER, CONTROLLER_MANAGER, ETCD, KUBECTL, run, which};
+pub(crate) use self::version::Version;
 use crate::{Error, Result};
-
-const ETCD: &str = "etcd";
-const APISERVER: &str = "kube-apiserver";
-const CONTROLLER_MANAGER: &str = "kube-controller-manager";
-const KUBECTL: &str = "kubectl";
 
 /// Written last, so that an interrupted installation is never used.
 const COMPLETE: &str = ".complete";
+
+/// Installs into a directory.
+type Install<'a> = &'a dyn Fn(&Path) -> io::Result<()>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Binaries {
@@ -89,10 +88,15 @@ impl Sources {
             Err(error) => tried.push(format!("KUBEBUILDER_ASSETS and PATH: {error}")),
         }
         let version = wanted.unwrap_or(Version::DEFAULT);
-        match self.cached_or_installed(version, &mut tried) {
-            Ok(Some(binaries)) => return Ok(binaries),
-            Ok(None) => {}
-            Err(error) => tried.push(format!("the cache {}: {error}", self.cache.display())),
+        let installers: [(&str, Install); 2] = [
+            ("conda-forge", &|prefix| conda::install(&self.path, version, prefix)),
+            ("the official releases", &|prefix| self.releases.install(version, prefix)),
+        ];
+        for (source, install) in installers {
+            match self.cached(&format!("kubernetes-{version}"), Binaries::find, install) {
+                Ok(binaries) => return Ok(binaries),
+                Err(error) => tried.push(format!("{source}: {error}")),
+            }
         }
         Err(Error::NoBinaries { version: version.to_string(), tried })
     }
@@ -103,81 +107,48 @@ impl Sources {
             return Ok(program);
         }
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
-            return Err(io::Error::other("that is not the name of a package"));
+            return Err(io::Error::other("invalid package name"));
         }
-        let prefix = std::path::absolute(self.cache.join(format!("program-{name}")))?;
-        fs::create_dir_all(&self.cache)?;
-        let lock = File::create(prefix.with_extension("lock"))?;
-        lock.lock()?;
-        if !prefix.join(COMPLETE).exists() {
-            eprintln!("installing {name} in {}", prefix.display());
-            remove(&prefix)?;
-            conda::create(&self.path, &[name], &prefix)?;
-            File::create(prefix.join(COMPLETE))?;
-        }
-        which(&[prefix.join("bin")], name)
+        let install = |prefix: &Path| conda::create(&self.path, &[name], prefix);
+        self.cached(&format!("program-{name}"), |bin| which(bin, name), &install)
     }
 
-    fn cached_or_installed(
+    /// What `find` finds in the cache's entry `name`, which is installed first if need be.
+    fn cached<T>(
         &self,
-        version: Version,
-        tried: &mut Vec<String>,
-    ) -> io::Result<Option<Binaries>> {
-        let prefix = std::path::absolute(self.cache.join(format!("kubernetes-{version}")))?;
-        let contents = || Binaries::find(&[prefix.join("bin")]);
-        let cached = || contents().ok().filter(|_| prefix.join(COMPLETE).exists());
-        if let Some(binaries) = cached() {
-            return Ok(Some(binaries));
+        name: &str,
+        find: impl Fn(&[PathBuf]) -> io::Result<T>,
+        install: Install,
+    ) -> io::Result<T> {
+        let prefix = std::path::absolute(self.cache.join(name))?;
+        let contents = || find(&[prefix.join("bin")]);
+        let complete = || contents().ok().filter(|_| prefix.join(COMPLETE).exists());
+        if let Some(found) = complete() {
+            return Ok(found);
         }
 
         // Test processes start together: one installs, and the others find its result.
-        fs::create_dir_all(&self.cache)?;
-        let lock = File::create(self.cache.join(format!("kubernetes-{version}.lock")))?;
+        let lock = fs::create_dir_all(&self.cache)
+            .and_then(|()| File::create(self.cache.join(format!("{name}.lock"))))
+            .map_err(|why| {
+                io::Error::other(format!("the cache {}: {why}", self.cache.display()))
+            })?;
         lock.lock()?;
-        if let Some(binaries) = cached() {
-            return Ok(Some(binaries));
+        if let Some(found) = complete() {
+            return Ok(found);
         }
 
-        eprintln!("installing Kubernetes {version} in {}", prefix.display());
-        let installers: [(&str, &dyn Fn() -> io::Result<()>); 2] = [
-            ("conda-forge", &|| conda::install(&self.path, version, &prefix)),
-            ("the official releases", &|| self.releases.install(version, &prefix)),
-        ];
-        for (source, install) in installers {
-            remove(&prefix)?;
-            match install().and_then(|()| contents()) {
-                Ok(binaries) => {
-                    File::create(prefix.join(COMPLETE))?;
-                    return Ok(Some(binaries));
-                }
-                Err(error) => tried.push(format!("{source}: {error}")),
-            }
-        }
+        eprintln!("installing {name} in {}", prefix.display());
         remove(&prefix)?;
-        Ok(None)
+        let found = install(&prefix).and_then(|()| contents());
+        match found {
+            Ok(_) => drop(File::create(prefix.join(COMPLETE))?),
+            Err(_) => remove(&prefix)?,
+        }
+        found
     }
 }
 
 fn remove(directory: &Path) -> io::Result<()> {
     if directory.exists() { fs::remove_dir_all(directory) } else { Ok(()) }
-}
-
-fn which(directories: &[PathBuf], name: &str) -> io::Result<PathBuf> {
-    let found =
-        directories.iter().map(|directory| directory.join(name)).find(|path| path.is_file());
-    std::path::absolute(found.ok_or_else(|| io::Error::other(format!("no {name}")))?)
-}
-
-/// Runs a command to its end, and returns what it printed.
-fn run(command: &mut Command) -> io::Result<String> {
-    let program = command.get_program().to_string_lossy().into_owned();
-    let output = command
-        .stdin(Stdio::null())
-        .output()
-        .map_err(|error| io::Error::other(format!("cannot run {program}: {error}")))?;
-    if !output.status.success() {
-        let stderr = String::from_utf8_lossy(&output.stderr);
-        return Err(io::Error::other(format!("{program} failed: {}", stderr.trim())));
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

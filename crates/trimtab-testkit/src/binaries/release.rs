@@ -2,8 +2,8 @@
 
 use std::{
     env::consts::{ARCH, OS},
-    fs::{self, File, Permissions},
-    io::{self, BufRead, BufReader},
+    fs::{self, Permissions},
+    io,
     os::unix::fs::PermissionsExt,
     path::Path,
     process::Command,
@@ -11,7 +11,10 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
-use super::{APISERVER, CONTROLLER_MANAGER, ETCD, KUBECTL, Version, run};
+use super::{
+    Version,
+    program::{APISERVER, CONTROLLER_MANAGER, ETCD, KUBECTL, run},
+};
 
 pub(super) const ETCD_VERSION: &str = "v3.5.21";
 
@@ -94,21 +97,11 @@ fn curl(url: &str) -> Command {
 fn download(url: &str, checksum: &str, to: &Path) -> io::Result<()> {
     run(curl(url).arg("--output").arg(to))?;
     let published = checksum.split_whitespace().next().unwrap_or_default();
-    let actual = sha256(to)?;
+    let actual: String =
+        Sha256::digest(fs::read(to)?).iter().map(|byte| format!("{byte:02x}")).collect();
     if !actual.eq_ignore_ascii_case(published) {
         let mismatch = format!("{url} has the checksum {actual}, not the published {published}");
         return Err(io::Error::other(mismatch));
     }
     Ok(())
-}
-
-fn sha256(path: &Path) -> io::Result<String> {
-    let mut file = BufReader::new(File::open(path)?);
-    let mut hasher = Sha256::new();
-    while let chunk @ [_, ..] = file.fill_buf()? {
-        let length = chunk.len();
-        hasher.update(chunk);
-        file.consume(length);
-    }
-    Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
 }

@@ -1,12 +1,12 @@
 //! The API server's own record of requests.
 
-use std::{fs, io};
+use std::{fs, io, path::Path};
 
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Cluster, control_plane::SYSTEM_USER, flags};
-use crate::{Error, Request, Result, error::Action};
+use super::credentials::SYSTEM_USER;
+use crate::Request;
 
 /// A request as the API server logged it on arrival.
 #[derive(Clone, Debug)]
@@ -35,35 +35,11 @@ pub(super) fn policy() -> String {
     .to_string()
 }
 
-impl Cluster {
-    /// Every request that the API server has received, apart from the control plane's own.
-    ///
-    /// Unlike a [`Tap`](crate::Tap), this also sees other processes.
-    ///
-    /// # Errors
-    ///
-    /// If the cluster was started without [`audit`](crate::ClusterBuilder::audit).
-    ///
-    /// ```no_run
-    /// # async fn test() -> trimtab_testkit::Result<()> {
-    /// let cluster = trimtab_testkit::Cluster::builder().audit().start().await?;
-    /// let writes = cluster.audit_log()?.iter().filter(|it| it.request.is_write()).count();
-    /// # Ok(())
-    /// # }
-    /// ```
-    pub fn audit_log(&self) -> Result<Vec<AuditEntry>> {
-        if !self.0.audit {
-            return Err(Error::NoAuditLog);
-        }
-        let path = self.0.plane.processes.dir.join(flags::AUDIT_LOG);
-        let read = || {
-            let log = fs::read(&path)?;
-            // The last line may be half written.
-            let lines = log.split_inclusive(|byte| *byte == b'\n');
-            lines.filter(|line| line.ends_with(b"\n")).map(parse).collect::<io::Result<_>>()
-        };
-        read().action(format_args!("read {}", path.display()))
-    }
+pub(super) fn read(path: &Path) -> io::Result<Vec<AuditEntry>> {
+    let log = fs::read(path)?;
+    // The last line may be half written.
+    let lines = log.split_inclusive(|byte| *byte == b'\n');
+    lines.filter(|line| line.ends_with(b"\n")).map(parse).collect()
 }
 
 fn parse(line: &[u8]) -> io::Result<AuditEntry> {

@@ -10,13 +10,13 @@ use k8s_openapi::{
     api::core::v1::{ConfigMap, ServiceAccount},
     apimachinery::pkg::apis::meta::v1::OwnerReference,
 };
-use kube::{Api, Client};
+use kube::Api;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
 use super::{
-    ClusterBuilder, audit,
-    credentials::{Credentials, random_token},
+    audit,
+    credentials::{Credentials, SYSTEM_USER, random_token},
     flags::{self, Ports},
     process::{Server, Workdir},
 };
@@ -27,15 +27,11 @@ const STARTUP: Duration = Duration::from_secs(300);
 const PROBE: Duration = Duration::from_secs(15);
 const ATTEMPTS: usize = 5;
 
-/// The user of the controller manager and the stand-in node.
-pub(super) const SYSTEM_USER: &str = "testkit:system";
-
 #[derive(Debug)]
 pub(super) struct ControlPlane {
     pub(super) admin: Credentials,
     pub(super) system: Credentials,
-    pub(super) port: u16,
-    pub(super) etcd_port: u16,
+    pub(super) ports: Ports,
     pub(super) processes: Processes,
 }
 
@@ -49,11 +45,20 @@ pub(super) struct Processes {
 }
 
 impl ControlPlane {
-    pub(super) async fn start(binaries: &Binaries, options: &ClusterBuilder) -> Result<Self> {
-        retry(|| async { Self::start_on(free_ports()?, binaries, options).await }).await
+    pub(super) async fn start(
+        binaries: &Binaries,
+        audit: bool,
+        more_flags: &[String],
+    ) -> Result<Self> {
+        retry(|| async { Self::start_on(free_ports()?, binaries, audit, more_flags).await }).await
     }
 
-    async fn start_on(ports: Ports, binaries: &Binaries, options: &ClusterBuilder) -> Result<Self> {
+    async fn start_on(
+        ports: Ports,
+        binaries: &Binaries,
+        audit: bool,
+        more_flags: &[String],
+    ) -> Result<Self> {
         let dir = Workdir::new().action("make a temporary directory")?;
         let (admin_token, system_token) = (random_token()?, random_token()?);
         let tokens = format!(
@@ -63,8 +68,8 @@ impl ControlPlane {
         dir.write(flags::TOKENS, &tokens)?;
         dir.write(flags::AUDIT_POLICY, &audit::policy())?;
 
-        let mut apiserver_flags = flags::apiserver(ports, options.audit);
-        apiserver_flags.extend_from_slice(&options.apiserver_flags);
+        let mut apiserver_flags = flags::apiserver(ports, audit);
+        apiserver_flags.extend_from_slice(more_flags);
         let server = |name, program, args| Mutex::new(Server::new(name, program, args, &dir));
         let processes = Processes {
             etcd: server("etcd", &binaries.etcd, flags::etcd(ports)),
@@ -78,9 +83,9 @@ impl ControlPlane {
         };
 
         let dir = &processes.dir;
-        let listens = |port| move || TcpStream::connect((Ipv4Addr::LOCALHOST, port));
+        let listens = || TcpStream::connect((Ipv4Addr::LOCALHOST, ports.etcd));
         processes.etcd.lock().start(dir)?;
-        processes.wait("etcd to listen", listens(ports.etcd)).await?;
+        processes.wait("etcd to listen", listens).await?;
         processes.apiserver.lock().start(dir)?;
         // The server writes the key after the certificate, which is therefore whole.
         let has_certificate = || async { dir.join(flags::KEY).metadata() };
@@ -90,7 +95,7 @@ impl ControlPlane {
         let admin = Credentials::write(dir, "kubeconfig", port, &admin_token, "default")?;
         let system =
             Credentials::write(dir, flags::SYSTEM_KUBECONFIG, port, &system_token, "default")?;
-        let plane = Self { admin, system, port, etcd_port: ports.etcd, processes };
+        let plane = Self { admin, system, ports, processes };
         plane.apiserver_ready().await?;
 
         plane.processes.controller_manager.lock().start(&plane.processes.dir)?;
@@ -135,7 +140,11 @@ impl ControlPlane {
 
     async fn apiserver_ready(&self) -> Result<()> {
         let client = self.system.client();
-        self.processes.wait("kube-apiserver to be ready", || get(&client, "/readyz")).await
+        let readyz = || async {
+            let request = http::Request::get("/readyz").body(Vec::new());
+            client.request_text(request.map_err(kube::Error::HttpError)?).await
+        };
+        self.processes.wait("kube-apiserver to be ready", readyz).await
     }
 }
 
@@ -164,11 +173,6 @@ impl Processes {
             .into_iter()
             .try_for_each(|server| server.lock().check())
     }
-}
-
-async fn get(client: &Client, path: &str) -> kube::Result<String> {
-    let request = http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?;
-    client.request_text(request).await
 }
 
 async fn retry<T, F: Future<Output = Result<T>>>(start: impl Fn() -> F) -> Result<T> {
@@ -214,7 +218,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_lost_race_for_any_port_is_retried() -> anyhow::Result<()> {
-        let (binaries, options) = (Sources::from_env().locate(None)?, ClusterBuilder::default());
+        let binaries = Sources::from_env().locate(None)?;
         let winner = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let taken = winner.local_addr()?.port();
         let attempts = Cell::new(0);
@@ -225,7 +229,7 @@ mod tests {
                 2 => Ports { apiserver: taken, ..free_ports()? },
                 _ => return Ok(()),
             };
-            ControlPlane::start_on(ports, &binaries, &options).await.map(drop)
+            ControlPlane::start_on(ports, &binaries, false, &[]).await.map(drop)
         })
         .await?;
         assert_eq!(attempts.get(), 4);

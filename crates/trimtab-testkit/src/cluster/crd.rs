@@ -1,4 +1,4 @@
-//! Installing CRDs, and telling the garbage collector about them.
+//! Installing CRDs, and telling when they are served.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,6 @@ use kube::{
 };
 use tower::BoxError;
 
-use super::Cluster;
 use crate::{
     Result,
     error::Action,
@@ -20,71 +19,38 @@ use crate::{
 /// The uid and generation of CRDs.
 pub(super) type Generations = BTreeSet<(Option<String>, Option<i64>)>;
 
-impl Cluster {
-    /// Applies a CRD, and waits until each served version is in discovery and can be listed.
-    ///
-    /// Any number of tests can install the same CRD at once.
-    ///
-    /// # Errors
-    ///
-    /// If the API server refuses the CRD, or does not accept its names.
-    ///
-    /// ```no_run
-    /// # use kube::CustomResourceExt;
-    /// # async fn test<Widget: CustomResourceExt>(cluster: trimtab_testkit::Cluster) -> trimtab_testkit::Result<()> {
-    /// cluster.install_crd(Widget::crd()).await?;
-    /// cluster.refresh_garbage_collector().await?;
-    /// # Ok(())
-    /// # }
-    /// ```
-    pub async fn install_crd(&self, crd: CustomResourceDefinition) -> Result<()> {
-        let client = self.system_client();
-        let crds = Api::<CustomResourceDefinition>::all(client.clone());
-        let name = crd.name_any();
-        let params = PatchParams::apply("trimtab-testkit").force();
-        let patch = Patch::Apply(&crd);
-        poll(DEADLINE, format!("the CRD {name} to be applied"), || async {
-            match crds.patch(&name, &params, &patch).await {
-                Err(kube::Error::Api(status)) if status.code == 409 => Err(status),
-                answer => Ok(answer),
-            }
-        })
-        .await?
-        .action(format_args!("install the CRD {name}"))?;
-
-        poll(DEADLINE, format!("the CRD {name} to be served"), || async {
-            served(&client, &crds.get(&name).await?).await
-        })
-        .await
-    }
-
-    /// Makes the garbage collector follow owner references to and from every installed CRD.
-    ///
-    /// By itself it notices a new CRD within 30 seconds. This restarts kube-controller-manager
-    /// instead, if a CRD has changed or the API server was restarted since the last call. Other
-    /// tests on the cluster see no more than a pause of the built-in controllers.
-    ///
-    /// # Errors
-    ///
-    /// If kube-controller-manager does not come back.
-    pub async fn refresh_garbage_collector(&self) -> Result<()> {
-        let client = self.system_client();
-        let crds = Api::<CustomResourceDefinition>::all(client.clone());
-        let mut collected = self.0.collected_crds.lock().await;
-        let mut changed = Generations::new();
-        for crd in crds.list(&ListParams::default()).await.action("list CRDs")? {
-            let generation = (crd.uid(), crd.metadata.generation);
-            // One that another test is still installing is left to that test's own call.
-            if !collected.contains(&generation) && served(&client, &crd).await.is_ok() {
-                changed.insert(generation);
-            }
+pub(super) async fn install(client: Client, crd: CustomResourceDefinition) -> Result<()> {
+    let crds = Api::<CustomResourceDefinition>::all(client.clone());
+    let name = crd.name_any();
+    let params = PatchParams::apply("trimtab-testkit").force();
+    let patch = Patch::Apply(&crd);
+    poll(DEADLINE, format!("the CRD {name} to be applied"), || async {
+        match crds.patch(&name, &params, &patch).await {
+            Err(kube::Error::Api(status)) if status.code == 409 => Err(status),
+            answer => Ok(answer),
         }
-        if !changed.is_empty() {
-            self.0.plane.restart_controller_manager().await?;
-            collected.append(&mut changed);
+    })
+    .await?
+    .action(format_args!("install the CRD {name}"))?;
+
+    poll(DEADLINE, format!("the CRD {name} to be served"), || async {
+        served(&client, &crds.get(&name).await?).await
+    })
+    .await
+}
+
+/// The CRDs that are served, and are not among `known`.
+pub(super) async fn served_since(client: Client, known: &Generations) -> Result<Generations> {
+    let crds = Api::<CustomResourceDefinition>::all(client.clone());
+    let mut changed = Generations::new();
+    for crd in crds.list(&ListParams::default()).await.action("list CRDs")? {
+        let generation = (crd.uid(), crd.metadata.generation);
+        // A CRD that another test is still installing is left to that test's own call.
+        if !known.contains(&generation) && served(&client, &crd).await.is_ok() {
+            changed.insert(generation);
         }
-        Ok(())
     }
+    Ok(changed)
 }
 
 async fn served(client: &Client, crd: &CustomResourceDefinition) -> Result<(), BoxError> {

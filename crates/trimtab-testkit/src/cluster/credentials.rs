@@ -1,8 +1,4 @@
-use std::{
-    fs::{self, File},
-    io::{self, Read},
-    path::PathBuf,
-};
+use std::{fs, io, path::PathBuf};
 
 use kube::{Client, Config};
 use serde_json::json;
@@ -11,7 +7,10 @@ use trimtab_client::Connection;
 use super::{flags, process::Workdir};
 use crate::{Result, error::Action};
 
-/// One user's way into the API server, in memory and as a file.
+/// The user of the controller manager and the stand-in node.
+pub(super) const SYSTEM_USER: &str = "testkit:system";
+
+/// One user's access to the API server, in memory and as a file.
 #[derive(Clone, Debug)]
 pub(crate) struct Credentials {
     pub(crate) config: Config,
@@ -70,8 +69,6 @@ impl Credentials {
 
 pub(super) fn random_token() -> Result<String> {
     let mut bytes = [0; 16];
-    File::open("/dev/urandom")
-        .and_then(|mut random| random.read_exact(&mut bytes))
-        .action("read /dev/urandom")?;
+    getrandom::fill(&mut bytes).map_err(io::Error::other).action("make a random token")?;
     Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))
 }

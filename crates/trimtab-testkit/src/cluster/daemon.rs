@@ -1,4 +1,4 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::process::{Server, Workdir};
 use crate::{Result, binaries::Sources, error::Action};
@@ -18,10 +18,8 @@ use crate::{Result, binaries::Sources, error::Action};
 /// ```
 #[derive(Debug)]
 pub struct Daemon {
-    name: &'static str,
-    program: PathBuf,
     // Dropped before its directory.
-    server: Option<Server>,
+    server: Server,
     dir: Workdir,
 }
 
@@ -36,12 +34,7 @@ impl Daemon {
         let program = (locate.await.unwrap_or_else(|error| Err(error.into())))
             .action(format_args!("find or install {name}; put it on PATH"))?;
         let dir = Workdir::new().action("make a temporary directory")?;
-        Ok(Self { name, program, server: None, dir })
-    }
-
-    /// The program.
-    pub fn program(&self) -> &Path {
-        &self.program
+        Ok(Self { server: Server::new(name, &program, Vec::new(), &dir), dir })
     }
 
     /// Writes a file into its working directory.
@@ -59,14 +52,12 @@ impl Daemon {
     ///
     /// If it cannot be started.
     pub fn start(&mut self, args: &[&str]) -> Result<()> {
-        self.server = None;
-        let args = args.iter().map(|arg| (*arg).to_owned()).collect();
-        self.server.insert(Server::new(self.name, &self.program, args, &self.dir)).start(&self.dir)
+        self.server.args = args.iter().map(|arg| (*arg).to_owned()).collect();
+        self.server.start(&self.dir)
     }
 
     /// What it has printed since it was last started.
     pub fn log(&self) -> String {
-        let log = std::fs::read(self.dir.join(&format!("{}.log", self.name))).unwrap_or_default();
-        String::from_utf8_lossy(&log).into_owned()
+        self.server.log()
     }
 }

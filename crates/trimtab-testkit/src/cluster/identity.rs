@@ -1,24 +1,25 @@
-use std::path::Path;
+use std::{any::Any, path::Path, sync::Arc};
 
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::{Api, Client, api::PostParams};
 use serde_json::{Value, json};
 
-use super::{Cluster, Credentials};
+use super::Credentials;
 use crate::{Result, Tap, error::Action};
 
-/// A ServiceAccount's access to a [`Cluster`], for testing RBAC.
+/// A ServiceAccount's access to a [`Cluster`](crate::Cluster), for testing RBAC.
 ///
 /// Its default namespace is the account's.
 #[derive(Clone, Debug)]
 pub struct Identity {
-    cluster: Cluster,
-    credentials: Credentials,
-    user: String,
+    /// Keeps the servers running.
+    pub(super) cluster: Arc<dyn Any + Send + Sync>,
+    pub(super) credentials: Credentials,
+    pub(super) user: String,
 }
 
 impl Identity {
-    /// As [`Cluster::client`], with the account's permissions.
+    /// As [`Cluster::client`](crate::Cluster::client), with the account's permissions.
     ///
     /// # Panics
     ///
@@ -43,54 +44,25 @@ impl Identity {
     }
 }
 
-impl Cluster {
-    /// Acts as a ServiceAccount, which is created if it is missing. No role is bound to it.
-    ///
-    /// # Errors
-    ///
-    /// If the namespace is missing, or the name is invalid.
-    ///
-    /// ```no_run
-    /// # async fn test(cluster: trimtab_testkit::Cluster) -> trimtab_testkit::Result<()> {
-    /// let namespace = cluster.namespace().await?;
-    /// let client = cluster.service_account(&namespace, "operator").await?.client();
-    /// # Ok(())
-    /// # }
-    /// ```
-    pub async fn service_account(&self, namespace: &str, name: &str) -> Result<Identity> {
-        let accounts = Api::<ServiceAccount>::namespaced(self.system_client(), namespace);
-        let params = PostParams::default();
-        let mut account = ServiceAccount::default();
-        account.metadata.name = Some(name.to_owned());
-        match accounts.create(&params, &account).await {
-            Err(kube::Error::Api(status)) if status.is_already_exists() => {}
-            answer => {
-                answer.action(format_args!("create the ServiceAccount {namespace}/{name}"))?;
-            }
+/// A token of the ServiceAccount, which is created if it is missing.
+pub(super) async fn token(client: Client, namespace: &str, name: &str) -> Result<String> {
+    let accounts = Api::<ServiceAccount>::namespaced(client, namespace);
+    let params = PostParams::default();
+    let mut account = ServiceAccount::default();
+    account.metadata.name = Some(name.to_owned());
+    match accounts.create(&params, &account).await {
+        Err(kube::Error::Api(status)) if status.is_already_exists() => {}
+        answer => {
+            answer.action(format_args!("create the ServiceAccount {namespace}/{name}"))?;
         }
-
-        let request = json!({
-            "apiVersion": "authentication.k8s.io/v1",
-            "kind": "TokenRequest",
-            "spec": {"expirationSeconds": 7 * 24 * 60 * 60},
-        });
-        let answer: Value =
-            (accounts.create_subresource("token", name, &params, &request).await)
-                .action(format_args!("get a token for the ServiceAccount {namespace}/{name}"))?;
-        let token = answer["status"]["token"].as_str().unwrap_or_default();
-
-        let plane = &self.0.plane;
-        let file = format!("account-{:x}.kubeconfig", fastrand::u64(..));
-        Ok(Identity {
-            cluster: self.clone(),
-            credentials: Credentials::write(
-                &plane.processes.dir,
-                &file,
-                plane.port,
-                token,
-                namespace,
-            )?,
-            user: format!("system:serviceaccount:{namespace}:{name}"),
-        })
     }
+
+    let request = json!({
+        "apiVersion": "authentication.k8s.io/v1",
+        "kind": "TokenRequest",
+        "spec": {"expirationSeconds": 7 * 24 * 60 * 60},
+    });
+    let answer: Value = (accounts.create_subresource("token", name, &params, &request).await)
+        .action(format_args!("get a token for the ServiceAccount {namespace}/{name}"))?;
+    Ok(answer["status"]["token"].as_str().unwrap_or_default().to_owned())
 }

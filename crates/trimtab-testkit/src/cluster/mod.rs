@@ -1,7 +1,6 @@
-//! A control plane, and what tests ask of it.
+//! [`Cluster`] and its builder. The modules do the work behind their methods.
 
 mod audit;
-mod builder;
 mod control_plane;
 mod crd;
 mod credentials;
@@ -11,23 +10,29 @@ mod identity;
 mod process;
 
 use std::{
-    fmt,
+    env, fmt, io,
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
 };
 
-use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
+use k8s_openapi::{
+    api::core::v1::{Namespace, ServiceAccount},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::{Mutex, OnceCell};
 
 use self::control_plane::ControlPlane;
 pub(crate) use self::credentials::Credentials;
-pub use self::{audit::AuditEntry, builder::ClusterBuilder, daemon::Daemon, identity::Identity};
+pub use self::{audit::AuditEntry, daemon::Daemon, identity::Identity};
 use crate::{
-    Node, Result, Tap,
+    Error, Node, Result, Snapshot, Tap,
     background::Background,
+    binaries::Sources,
     error::Action,
+    node,
+    snapshot::Kinds,
     wait::{DEADLINE, poll},
 };
 
@@ -106,7 +111,7 @@ impl Cluster {
 
     /// A new [`Tap`], whose clients have every permission.
     pub fn tap(&self) -> Tap {
-        Tap::new(self.clone(), self.0.plane.admin.clone())
+        Tap::new(self.0.clone(), self.0.plane.admin.clone())
     }
 
     /// The path of a kubeconfig with every permission.
@@ -171,14 +176,103 @@ impl Cluster {
         self.0.plane.restart_apiserver().await
     }
 
-    pub(crate) fn client_in(&self, namespace: &str) -> Client {
-        self.0.plane.admin.client_in(namespace)
+    /// Applies a CRD, and waits until each served version is in discovery and can be listed.
+    ///
+    /// Any number of tests can install the same CRD at once.
+    ///
+    /// # Errors
+    ///
+    /// If the API server refuses the CRD, or does not accept its names.
+    ///
+    /// ```no_run
+    /// # use kube::CustomResourceExt;
+    /// # async fn test<Widget: CustomResourceExt>(cluster: trimtab_testkit::Cluster) -> trimtab_testkit::Result<()> {
+    /// cluster.install_crd(Widget::crd()).await?;
+    /// cluster.refresh_garbage_collector().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn install_crd(&self, crd: CustomResourceDefinition) -> Result<()> {
+        crd::install(self.system_client(), crd).await
     }
 
-    /// The URL of etcd, where an object can be stored with a uid of one's own choice.
-    #[doc(hidden)]
-    pub fn etcd_url(&self) -> String {
-        format!("http://127.0.0.1:{}", self.0.plane.etcd_port)
+    /// Makes the garbage collector follow owner references to and from every installed CRD.
+    ///
+    /// By itself it notices a new CRD within 30 seconds. This restarts kube-controller-manager
+    /// instead, if a CRD has changed or the API server was restarted since the last call. Other
+    /// tests on the cluster see no more than a pause of the built-in controllers.
+    ///
+    /// # Errors
+    ///
+    /// If kube-controller-manager does not come back.
+    pub async fn refresh_garbage_collector(&self) -> Result<()> {
+        let mut collected = self.0.collected_crds.lock().await;
+        let mut changed = crd::served_since(self.system_client(), &collected).await?;
+        if !changed.is_empty() {
+            self.0.plane.restart_controller_manager().await?;
+            collected.append(&mut changed);
+        }
+        Ok(())
+    }
+
+    /// Acts as a ServiceAccount, which is created if it is missing. No role is bound to it.
+    ///
+    /// # Errors
+    ///
+    /// If the namespace is missing, or the name is invalid.
+    ///
+    /// ```no_run
+    /// # async fn test(cluster: trimtab_testkit::Cluster) -> trimtab_testkit::Result<()> {
+    /// let namespace = cluster.namespace().await?;
+    /// let client = cluster.service_account(&namespace, "operator").await?.client();
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn service_account(&self, namespace: &str, name: &str) -> Result<Identity> {
+        let token = identity::token(self.system_client(), namespace, name).await?;
+        let ControlPlane { processes, ports, .. } = &self.0.plane;
+        let file = format!("account-{:x}.kubeconfig", fastrand::u64(..));
+        let credentials =
+            Credentials::write(&processes.dir, &file, ports.apiserver, &token, namespace)?;
+        let user = format!("system:serviceaccount:{namespace}:{name}");
+        Ok(Identity { cluster: self.0.clone(), credentials, user })
+    }
+
+    /// Every request that the API server has received, apart from the control plane's own.
+    ///
+    /// Unlike a [`Tap`], this also sees other processes.
+    ///
+    /// # Errors
+    ///
+    /// If the cluster was started without [`audit`](ClusterBuilder::audit).
+    ///
+    /// ```no_run
+    /// # async fn test() -> trimtab_testkit::Result<()> {
+    /// let cluster = trimtab_testkit::Cluster::builder().audit().start().await?;
+    /// let writes = cluster.audit_log()?.iter().filter(|it| it.request.is_write()).count();
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn audit_log(&self) -> Result<Vec<AuditEntry>> {
+        if !self.0.audit {
+            return Err(Error::NoAuditLog);
+        }
+        let path = self.0.plane.processes.dir.join(flags::AUDIT_LOG);
+        audit::read(&path).action(format_args!("read {}", path.display()))
+    }
+
+    /// Lists every kind in a namespace. The lists are not taken at one instant.
+    ///
+    /// # Errors
+    ///
+    /// If discovery or a list fails.
+    pub async fn snapshot(&self, namespace: &str) -> Result<Snapshot> {
+        let client = self.system_client();
+        Snapshot::take(&client, namespace, &Kinds::discover(&client, None).await?, &|_| {}).await
+    }
+
+    pub(crate) fn client_in(&self, namespace: &str) -> Client {
+        self.0.plane.admin.client_in(namespace)
     }
 
     /// A client for the testkit's own requests, which the audit log leaves out.
@@ -191,4 +285,96 @@ impl fmt::Debug for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Cluster").field("kubeconfig", &self.kubeconfig()).finish_non_exhaustive()
     }
+}
+
+/// The options of a private [`Cluster`].
+///
+/// ```no_run
+/// # use trimtab_testkit::Cluster;
+/// # async fn test() -> trimtab_testkit::Result<()> {
+/// let cluster = Cluster::builder().version("1.33").audit().without_node().start().await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ClusterBuilder {
+    apiserver_flags: Vec<String>,
+    audit: bool,
+    without_node: bool,
+    version: Option<String>,
+}
+
+impl ClusterBuilder {
+    /// Adds a flag such as `--watch-cache=false` after those of the testkit.
+    pub fn apiserver_flag(mut self, flag: impl Into<String>) -> Self {
+        self.apiserver_flags.push(flag.into());
+        self
+    }
+
+    /// Keeps a log for [`Cluster::audit_log`].
+    pub fn audit(mut self) -> Self {
+        self.audit = true;
+        self
+    }
+
+    /// Leaves out the stand-in [`Node`], so that Pods and claims stay pending.
+    pub fn without_node(mut self) -> Self {
+        self.without_node = true;
+        self
+    }
+
+    /// Chooses the Kubernetes version, such as `1.34` or `1.34.3`.
+    ///
+    /// The default is `TRIMTAB_KUBERNETES_VERSION`, and without that whichever is installed.
+    pub fn version(mut self, version: impl Into<String>) -> Self {
+        self.version = Some(version.into());
+        self
+    }
+
+    /// Starts the cluster and waits until it is ready.
+    ///
+    /// The programs come from the first of these that has them in the chosen version:
+    ///
+    /// 1. The directory `KUBEBUILDER_ASSETS`, and `PATH`.
+    /// 2. The cache: `TRIMTAB_CACHE`, by default `~/.cache/trimtab`.
+    /// 3. conda-forge, through `micromamba`, `mamba` or `conda`, into the cache.
+    /// 4. The official releases, verified against their checksums, into the cache.
+    ///
+    /// # Errors
+    ///
+    /// If none of them does, or a server fails to start.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future stops the servers. An installation runs to its end.
+    pub async fn start(self) -> Result<Cluster> {
+        let from_env = || env::var("TRIMTAB_KUBERNETES_VERSION").ok().filter(|v| !v.is_empty());
+        let version = self.version.clone().or_else(from_env).map(|v| v.parse()).transpose()?;
+        let binaries = tokio::task::spawn_blocking(move || Sources::from_env().locate(version))
+            .await
+            .map_err(io::Error::other)
+            .action("look for the Kubernetes programs")??;
+
+        let plane = ControlPlane::start(&binaries, self.audit, &self.apiserver_flags).await?;
+        let node = Node::new();
+        let running_node = if self.without_node {
+            None
+        } else {
+            Some(node::start(node.clone(), plane.system.clone()).await?)
+        };
+        Ok(Cluster(Arc::new(Inner {
+            _running_node: running_node,
+            node,
+            plane,
+            kubectl: binaries.kubectl,
+            audit: self.audit,
+            collected_crds: Default::default(),
+        })))
+    }
+}
+
+/// The URL of etcd, where an object can be stored with a uid of one's own choice.
+pub fn etcd_url(cluster: &Cluster) -> String {
+    format!("http://127.0.0.1:{}", cluster.0.plane.ports.etcd)
 }

@@ -15,7 +15,7 @@ use std::{
 
 use crate::{Error, Result, error::Action};
 
-/// Runs its arguments until they end or its input does. Its output is the janitor's pipe.
+/// Runs its arguments until they end or its input does. Its output is the cleanup script's pipe.
 const SUPERVISOR: &str = r#"
 exec 3<&0
 "$@" >&2 3<&- &
@@ -27,8 +27,8 @@ kill "$watcher" 2>/dev/null
 wait
 "#;
 
-/// Removes a directory once the test process and every supervisor have let go of its input.
-const JANITOR: &str = r#"read -r _; rm -rf -- "$1""#;
+/// Removes a directory once the test process and every supervisor have closed its input.
+const CLEANUP: &str = r#"read -r _; rm -rf -- "$1""#;
 
 fn script(name: &str, text: &str) -> Command {
     let mut command = Command::new("/bin/sh");
@@ -40,7 +40,7 @@ fn script(name: &str, text: &str) -> Command {
 #[derive(Debug)]
 pub(super) struct Workdir {
     path: PathBuf,
-    janitor: Child,
+    cleanup: Child,
     in_use: Option<PipeWriter>,
 }
 
@@ -51,13 +51,13 @@ impl Workdir {
             .permissions(Permissions::from_mode(0o700))
             .tempdir()?;
         let (reader, writer) = io::pipe()?;
-        let janitor = script("trimtab-janitor", JANITOR)
+        let cleanup = script("trimtab-cleanup", CLEANUP)
             .arg(directory.path())
             .stdin(reader)
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        Ok(Self { path: directory.keep(), janitor, in_use: Some(writer) })
+        Ok(Self { path: directory.keep(), cleanup, in_use: Some(writer) })
     }
 
     pub(super) fn join(&self, name: &str) -> PathBuf {
@@ -70,7 +70,7 @@ impl Workdir {
         Ok(path)
     }
 
-    fn claim(&self) -> io::Result<Stdio> {
+    fn cleanup_pipe(&self) -> io::Result<Stdio> {
         self.in_use.as_ref().map_or(Ok(Stdio::null()), |pipe| Ok(pipe.try_clone()?.into()))
     }
 }
@@ -79,7 +79,7 @@ impl Workdir {
 impl Drop for Workdir {
     fn drop(&mut self) {
         self.in_use = None;
-        let _ = self.janitor.wait();
+        let _ = self.cleanup.wait();
     }
 }
 
@@ -88,7 +88,7 @@ impl Drop for Workdir {
 pub(super) struct Server {
     name: &'static str,
     program: PathBuf,
-    args: Vec<String>,
+    pub(super) args: Vec<String>,
     log: PathBuf,
     supervisor: Option<Child>,
 }
@@ -115,7 +115,7 @@ impl Server {
                 .env_clear()
                 .current_dir(&dir.path)
                 .stdin(Stdio::piped())
-                .stdout(dir.claim()?)
+                .stdout(dir.cleanup_pipe()?)
                 .stderr(File::create(&self.log)?)
                 .spawn()
         };
@@ -138,9 +138,13 @@ impl Server {
         }
     }
 
+    /// What the program has printed since it was last started.
+    pub(super) fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
     fn log_tail(&self) -> String {
-        let log = fs::read(&self.log).unwrap_or_default();
-        let log = String::from_utf8_lossy(&log);
+        let log = self.log();
         let lines: Vec<_> = log.lines().collect();
         // An unknown flag is reported before hundreds of lines of usage.
         let (earlier, tail) = lines.split_at(lines.len().saturating_sub(15));

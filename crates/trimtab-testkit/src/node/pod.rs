@@ -8,13 +8,15 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use kube::{
-    Api, ResourceExt,
+    Api, Client, ResourceExt,
     api::{DeleteParams, Patch, Preconditions},
     runtime::controller::Action,
 };
 use serde_json::{Value, json};
 
-use super::{Context, NAME, Outcome};
+use super::rules::{Node, Outcome};
+
+pub(super) const NODE_NAME: &str = "testkit";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -25,14 +27,15 @@ enum State {
     Failed,
 }
 
-/// Makes one write at most. Its echo brings the Pod back for the next.
-pub(super) async fn reconcile(pod: Arc<Pod>, cx: Arc<Context>) -> kube::Result<Action> {
-    let pods = Api::<Pod>::namespaced(cx.client.clone(), &pod.namespace().unwrap_or_default());
+/// Makes one write at most. The watch event of that write triggers the next.
+pub(super) async fn reconcile(pod: Arc<Pod>, cx: Arc<(Client, Node)>) -> kube::Result<Action> {
+    let (client, node) = &*cx;
+    let pods = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
     let name = pod.name_any();
     let Some(spec) = &pod.spec else { return Ok(Action::await_change()) };
     let terminating = pod.metadata.deletion_timestamp.is_some();
     let current = current(&pod);
-    let next = next(&pod, spec, current, cx.node.outcome(&pod));
+    let next = next(&pod, spec, current, node.outcome(&pod));
 
     if spec.node_name.is_none() && !terminating {
         if spec.scheduling_gates.as_ref().is_none_or(Vec::is_empty) {
@@ -40,7 +43,7 @@ pub(super) async fn reconcile(pod: Arc<Pod>, cx: Arc<Context>) -> kube::Result<A
                 "apiVersion": "v1",
                 "kind": "Binding",
                 "metadata": {"name": name, "uid": pod.uid()},
-                "target": {"kind": "Node", "name": NAME},
+                "target": {"kind": "Node", "name": NODE_NAME},
             });
             let _: Value =
                 pods.create_subresource("binding", &name, &Default::default(), &binding).await?;

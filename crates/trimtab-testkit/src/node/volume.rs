@@ -10,14 +10,12 @@ use kube::{
 };
 use serde_json::json;
 
-use super::Context;
-
 /// No such driver exists, so nothing on this machine is ever mounted or removed.
 const DRIVER: &str = "testkit.trimtab.dev";
 
 pub(super) async fn provision(
     claim: Arc<PersistentVolumeClaim>,
-    cx: Arc<Context>,
+    volumes: Arc<Api<PersistentVolume>>,
 ) -> kube::Result<Action> {
     if let Some(spec) = &claim.spec
         && spec.volume_name.is_none()
@@ -44,7 +42,6 @@ pub(super) async fn provision(
             },
         });
         let params = PatchParams::apply("trimtab-testkit").force();
-        let volumes = Api::<PersistentVolume>::all(cx.client.clone());
         volumes.patch(&name, &params, &Patch::Apply(volume)).await?;
     }
     Ok(Action::await_change())
@@ -52,12 +49,11 @@ pub(super) async fn provision(
 
 pub(super) async fn reclaim(
     volume: Arc<PersistentVolume>,
-    cx: Arc<Context>,
+    volumes: Arc<Api<PersistentVolume>>,
 ) -> kube::Result<Action> {
     let driver = volume.spec.as_ref().and_then(|spec| Some(spec.csi.as_ref()?.driver.as_str()));
     let phase = volume.status.as_ref().and_then(|status| status.phase.as_deref());
     if driver == Some(DRIVER) && phase == Some("Released") {
-        let volumes = Api::<PersistentVolume>::all(cx.client.clone());
         volumes.delete(&volume.name_any(), &Default::default()).await?;
     }
     Ok(Action::await_change())

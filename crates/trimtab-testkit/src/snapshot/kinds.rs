@@ -12,7 +12,7 @@ use kube::{
 use crate::{Result, error::Action};
 
 /// Groups and kinds that only record what happened, or mirror other objects.
-const PASSING: [(&str, &str); 4] = [
+const LEFT_OUT: [(&str, &str); 4] = [
     ("", "Event"),
     ("events.k8s.io", "Event"),
     ("coordination.k8s.io", "Lease"),
@@ -47,7 +47,7 @@ impl Kinds {
                 can.scope == Scope::Namespaced && can.supports_operation(verbs::LIST)
             })
             .map(|(kind, _)| kind)
-            .filter(|kind| !PASSING.contains(&(&kind.group, &kind.kind)))
+            .filter(|kind| !LEFT_OUT.contains(&(&kind.group, &kind.kind)))
             .collect();
         Ok(Self { listed, crds })
     }

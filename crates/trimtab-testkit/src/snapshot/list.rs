@@ -15,16 +15,10 @@ use super::{
 };
 use crate::{Result, error::Action};
 
-pub(super) struct Contents {
-    pub(super) objects: Vec<Value>,
-    kinds: Vec<ApiResource>,
-}
-
-pub(super) async fn contents(client: &Client, namespace: &str, kinds: &Kinds) -> Result<Contents> {
+pub(super) async fn all(client: &Client, namespace: &str, kinds: &Kinds) -> Result<Vec<Value>> {
     let lists =
         kinds.listed.iter().map(|kind| list(client, namespace, kind, kinds.is_custom(kind)));
-    let objects = stream::iter(lists.collect::<Vec<_>>()).buffered(4).try_concat().await?;
-    Ok(Contents { objects, kinds: kinds.listed.clone() })
+    stream::iter(lists.collect::<Vec<_>>()).buffered(4).try_concat().await
 }
 
 async fn list(
@@ -51,26 +45,23 @@ async fn list(
     values.action(format_args!("read {} in {namespace}", kind.plural))
 }
 
-impl Contents {
-    /// Leaves out what comes and goes at the pace of the built-in controllers.
-    pub(super) fn into_lasting(self) -> impl Iterator<Item = Value> {
-        let Self { mut objects, kinds } = self;
-        loop {
-            let uids: HashSet<_> = objects.iter().map(|o| o["metadata"]["uid"].clone()).collect();
-            // An owner of a kind that was not listed may well exist.
-            let gone = |owner: &Value| {
-                !uids.contains(&owner["uid"])
-                    && kinds.iter().any(|k| k.group == group(owner) && k.kind == owner["kind"])
-            };
-            let before = objects.len();
-            objects.retain(|object| {
-                let owners = items(&object["metadata"]["ownerReferences"]);
-                let finalizers = items(&object["metadata"]["finalizers"]);
-                owners.is_empty() || !owners.iter().all(gone) || !finalizers.is_empty()
-            });
-            if objects.len() == before {
-                return objects.into_iter().filter(|object| !made_by_kubernetes(object));
-            }
+/// Leaves out what comes and goes at the pace of the built-in controllers.
+pub(super) fn lasting(mut objects: Vec<Value>, kinds: &Kinds) -> impl Iterator<Item = Value> {
+    loop {
+        let uids: HashSet<_> = objects.iter().map(|o| o["metadata"]["uid"].clone()).collect();
+        // An owner of a kind that was not listed may well exist.
+        let gone = |owner: &Value| {
+            !uids.contains(&owner["uid"])
+                && kinds.listed.iter().any(|k| k.group == group(owner) && k.kind == owner["kind"])
+        };
+        let before = objects.len();
+        objects.retain(|object| {
+            let owners = items(&object["metadata"]["ownerReferences"]);
+            let finalizers = items(&object["metadata"]["finalizers"]);
+            owners.is_empty() || !owners.iter().all(gone) || !finalizers.is_empty()
+        });
+        if objects.len() == before {
+            return objects.into_iter().filter(|object| !made_by_kubernetes(object));
         }
     }
 }

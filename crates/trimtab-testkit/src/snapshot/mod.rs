@@ -11,7 +11,7 @@ use serde_json::Value;
 use similar::TextDiff;
 
 pub(crate) use self::{kinds::Kinds, scrub::Scrubber};
-use crate::{Cluster, Result};
+use crate::Result;
 
 /// The objects in a namespace, without what differs between two runs of one test.
 ///
@@ -39,18 +39,6 @@ use crate::{Cluster, Result};
 #[derive(Clone, PartialEq, Eq)]
 pub struct Snapshot {
     pub(crate) objects: BTreeMap<String, Value>,
-}
-
-impl Cluster {
-    /// Lists every kind in a namespace. The lists are not taken at one instant.
-    ///
-    /// # Errors
-    ///
-    /// If discovery or a list fails.
-    pub async fn snapshot(&self, namespace: &str) -> Result<Snapshot> {
-        let client = self.system_client();
-        Snapshot::take(&client, namespace, &Kinds::discover(&client, None).await?, &|_| {}).await
-    }
 }
 
 impl Snapshot {
@@ -89,11 +77,11 @@ impl Snapshot {
         kinds: &Kinds,
         normalize: &(dyn Fn(&mut Value) + Sync),
     ) -> Result<Self> {
-        let mut contents = list::contents(client, namespace, kinds).await?;
-        contents.objects.iter_mut().for_each(normalize);
-        let scrubber = Scrubber::new(namespace, &contents.objects);
+        let mut listed = list::all(client, namespace, kinds).await?;
+        listed.iter_mut().for_each(normalize);
+        let scrubber = Scrubber::new(namespace, &listed);
         let mut scrubbed: Vec<_> =
-            contents.into_lasting().map(|object| scrubber.scrub(object)).collect();
+            list::lasting(listed, kinds).map(|object| scrubber.scrub(object)).collect();
         // Generated names are all alike by now, so their objects are ordered by content.
         scrubbed.sort_by_cached_key(|(key, object)| (key.clone(), object.to_string()));
 

@@ -4,11 +4,22 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde_json::Value;
 
-use super::{
-    run::{END, OUTSIDE},
-    trial::Record,
-};
-use crate::Snapshot;
+use crate::{Request, Snapshot};
+
+/// The checkpoint that every scenario ends with.
+pub(super) const END: &str = "the end of the scenario";
+/// The key in a snapshot of what `Sweep::outside` sees.
+pub(super) const OUTSIDE: &str = "outside";
+
+/// What happened in a run that ended well.
+pub(super) struct Record {
+    pub(super) crashed: bool,
+    /// The writes up to the crash, without dry-runs.
+    pub(super) writes: Vec<Request>,
+    pub(super) writes_before_deletion: Option<usize>,
+    pub(super) written: Vec<(String, Value)>,
+    pub(super) states: Vec<(String, Snapshot)>,
+}
 
 /// An object's key, and a JSON pointer into it.
 type Field = (String, String);
@@ -70,7 +81,7 @@ impl Baseline {
     ) -> Result<(), String> {
         let (mut clean, state) = (self.clean(checkpoint)?, self.masked(state));
         if let Some(at_crash) = at_crash {
-            excuse(&mut clean, &self.clean(END)?, &self.masked(at_crash), &state);
+            allow_early_deletion(&mut clean, &self.clean(END)?, &self.masked(at_crash), &state);
         }
         match clean.diff(&state) {
             None => Ok(()),
@@ -109,7 +120,12 @@ impl Baseline {
 
 /// Adjusts what a clean deletion leaves to a scenario that was cut short: an object may never have
 /// been made, and one that a clean deletion does not touch may stay as the crash found it.
-fn excuse(left: &mut Snapshot, undeleted: &Snapshot, at_crash: &Snapshot, state: &Snapshot) {
+fn allow_early_deletion(
+    left: &mut Snapshot,
+    undeleted: &Snapshot,
+    at_crash: &Snapshot,
+    state: &Snapshot,
+) {
     left.objects.retain(|key, clean| match (at_crash.objects.get(key), state.objects.get(key)) {
         (None, None) => false,
         (Some(then), Some(now)) if then == now && undeleted.objects.get(key) == Some(clean) => {
@@ -168,7 +184,7 @@ mod tests {
             ("leaked", [Some(1), None, Some(1), Some(1)], false),
         ] {
             let [undeleted, mut left, at_crash, state] = versions.map(holding);
-            excuse(&mut left, &undeleted, &at_crash, &state);
+            allow_early_deletion(&mut left, &undeleted, &at_crash, &state);
             assert_eq!(left == state, passes, "{case}");
         }
     }

@@ -1,23 +1,23 @@
 //! Crashing an operator at each of its writes.
 
 mod baseline;
-mod cut;
+mod crash_point;
 mod report;
 mod run;
 mod trial;
 
 use std::{env, fmt, sync::Arc, time::Duration};
 
-use futures::{FutureExt, TryStreamExt, future::BoxFuture, stream::FuturesOrdered};
+use futures::{FutureExt, TryStreamExt, stream::FuturesOrdered};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Client, Resource, api::ApiResource};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use self::{baseline::Baseline, trial::trial};
+use self::{baseline::Baseline, run::Settings, trial::trial};
 pub use self::{report::SweepReport, run::Run};
-use crate::{BoxError, Cluster, Error, Result, Seed, snapshot::Kinds};
+use crate::{BoxError, Cluster, Error, Result, Seed};
 
 /// Checks that an operator recovers from a crash at any of its writes.
 ///
@@ -56,19 +56,8 @@ use crate::{BoxError, Cluster, Error, Result, Seed, snapshot::Kinds};
 /// ```
 #[must_use]
 pub struct Sweep {
-    cluster: Cluster,
-    operator: Callback<Client, ()>,
-    outside: Option<Callback<Run, Value>>,
-    normalize: Box<dyn Fn(&mut Value) + Send + Sync>,
-    parents: Option<ApiResource>,
-    sample: Option<(usize, Seed)>,
-    concurrency: usize,
-    settle: Duration,
-    patience: Duration,
-    kinds: Mutex<Option<Kinds>>,
+    settings: Settings,
 }
-
-type Callback<In, Out> = Box<dyn Fn(In) -> BoxFuture<'static, Out> + Send + Sync>;
 
 impl Sweep {
     /// Sweeps the operator that `operator` runs. It is called for each start, with the client to use.
@@ -76,7 +65,7 @@ impl Sweep {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        Self {
+        let settings = Settings {
             cluster: cluster.clone(),
             operator: Box::new(move |client| operator(client).boxed()),
             outside: None,
@@ -87,7 +76,8 @@ impl Sweep {
             settle: Duration::from_millis(500),
             patience: Duration::from_secs(30),
             kinds: Mutex::default(),
-        }
+        };
+        Self { settings }
     }
 
     /// Ends each run by deleting every `K` in its namespace, and waiting until they are gone.
@@ -101,7 +91,7 @@ impl Sweep {
     where
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
     {
-        self.parents = Some(ApiResource::erase::<K>(&()));
+        self.settings.parents = Some(ApiResource::erase::<K>(&()));
         self
     }
 
@@ -110,13 +100,13 @@ impl Sweep {
     where
         F: Future<Output = Value> + Send + 'static,
     {
-        self.outside = Some(Box::new(move |run| observe(run).boxed()));
+        self.settings.outside = Some(Box::new(move |run| observe(run).boxed()));
         self
     }
 
     /// Edits each object before it is compared, to remove what a crash may rightly change.
     pub fn normalize(mut self, edit: impl Fn(&mut Value) + Send + Sync + 'static) -> Self {
-        self.normalize = Box::new(edit);
+        self.settings.normalize = Box::new(edit);
         self
     }
 
@@ -125,14 +115,13 @@ impl Sweep {
     /// A number in `TRIMTAB_CRASHES` takes the place of `crashes`.
     pub fn sample(mut self, crashes: usize, seed: Seed) -> Self {
         let chosen = env::var("TRIMTAB_CRASHES").ok().and_then(|text| text.parse().ok());
-        let crashes = chosen.unwrap_or(crashes);
-        self.sample = Some((crashes, seed));
+        self.settings.sample = Some((chosen.unwrap_or(crashes), seed));
         self
     }
 
     /// How many runs go on at once. The default is 4.
     pub fn concurrency(mut self, runs: usize) -> Self {
-        self.concurrency = runs.max(1);
+        self.settings.concurrency = runs.max(1);
         self
     }
 
@@ -140,13 +129,13 @@ impl Sweep {
     ///
     /// Raise it for an operator that pauses longer between writes, or before its first.
     pub fn settle(mut self, quiet: Duration) -> Self {
-        self.settle = quiet;
+        self.settings.settle = quiet;
         self
     }
 
     /// How long a restarted operator has to reach the clean state. The default is 30 s.
     pub fn patience(mut self, deadline: Duration) -> Self {
-        self.patience = deadline;
+        self.settings.patience = deadline;
         self
     }
 
@@ -164,7 +153,7 @@ impl Sweep {
     where
         F: Future<Output = Result<(), BoxError>>,
     {
-        let sweep = Arc::new(self);
+        let sweep = Arc::new(self.settings);
         let clean = || trial(&sweep, &scenario, None);
         let (first, second) = match sweep.concurrency {
             1 => (clean().await?, clean().await?),
@@ -174,27 +163,28 @@ impl Sweep {
             .map_err(|problem| Error::Sweep { run: "without a crash".into(), problem })?;
         let baseline = Arc::new(baseline);
 
-        let mut cuts = cut::all(&first, &second);
-        let possible = cuts.len();
+        let mut points = crash_point::all(&first, &second);
+        let possible = points.len();
         if let Some((count, seed)) = sweep.sample {
-            // Ranking each cut by itself keeps a sample the same when unrelated writes come and go.
-            cuts.sort_by_cached_key(|cut| seed.rng(cut.to_string()).u64(..));
-            cuts.truncate(count);
+            // Ranking each point by itself keeps a sample the same when unrelated writes come and go.
+            points.sort_by_cached_key(|point| seed.rng(point.to_string()).u64(..));
+            points.truncate(count);
         }
         // A slow trial holds up no other, and yet the earliest crash that fails is the one reported.
-        let places = Semaphore::new(sweep.concurrency.min(possible));
-        let trials = cuts.iter().map(async |cut| {
-            let _place = places.acquire().await;
-            Box::pin(trial(&sweep, &scenario, Some((cut, &baseline)))).await
+        let permits = Semaphore::new(sweep.concurrency.min(possible));
+        let trials = points.iter().map(async |point| {
+            let _permit = permits.acquire().await;
+            Box::pin(trial(&sweep, &scenario, Some((point, &baseline)))).await
         });
         let records: Vec<_> = trials.collect::<FuturesOrdered<_>>().try_collect().await?;
 
         let named = |crashed| {
-            let cuts = cuts.iter().zip(&records).filter(|(_, record)| record.crashed == crashed);
-            cuts.map(|(cut, _)| cut.to_string()).collect()
+            let points =
+                points.iter().zip(&records).filter(|(_, record)| record.crashed == crashed);
+            points.map(|(point, _)| point.to_string()).collect()
         };
         let report = SweepReport {
-            untried: possible - cuts.len(),
+            untried: possible - points.len(),
             crashes: named(true),
             missed: named(false),
             generated: baseline.generated().cloned().collect(),
@@ -207,6 +197,6 @@ impl Sweep {
 
 impl fmt::Debug for Sweep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sweep").field("cluster", &self.cluster).finish_non_exhaustive()
+        f.debug_struct("Sweep").field("cluster", &self.settings.cluster).finish_non_exhaustive()
     }
 }

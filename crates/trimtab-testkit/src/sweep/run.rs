@@ -3,30 +3,43 @@
 use std::{
     fmt,
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
+use futures::future::BoxFuture;
 use kube::{
     Api, Client,
-    api::{DynamicObject, ListParams},
+    api::{ApiResource, DynamicObject, ListParams},
 };
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::{Sweep, baseline::Baseline};
+use super::baseline::{Baseline, OUTSIDE};
 use crate::{
-    BoxError, Result, Snapshot, Tap,
+    BoxError, Cluster, Result, Seed, Snapshot, Tap,
     error::Action,
     snapshot::{Kinds, Scrubber},
     wait::DEADLINE,
 };
 
-/// The checkpoint that every scenario ends with.
-pub(super) const END: &str = "the end of the scenario";
-/// The key in a snapshot of what [`Sweep::outside`] sees.
-pub(super) const OUTSIDE: &str = "outside";
+/// What all runs of one sweep share.
+pub(super) struct Settings {
+    pub(super) cluster: Cluster,
+    pub(super) operator: Callback<Client, ()>,
+    pub(super) outside: Option<Callback<Run, Value>>,
+    pub(super) normalize: Box<dyn Fn(&mut Value) + Send + Sync>,
+    pub(super) parents: Option<ApiResource>,
+    pub(super) sample: Option<(usize, Seed)>,
+    pub(super) concurrency: usize,
+    pub(super) settle: Duration,
+    pub(super) patience: Duration,
+    pub(super) kinds: Mutex<Option<Kinds>>,
+}
 
-/// One run of a [`Sweep`]'s scenario.
+type Callback<In, Out> = Box<dyn Fn(In) -> BoxFuture<'static, Out> + Send + Sync>;
+
+/// One run of a [`Sweep`](crate::Sweep)'s scenario.
 ///
 /// ```no_run
 /// # use k8s_openapi::api::core::v1::ConfigMap;
@@ -41,7 +54,7 @@ pub(super) const OUTSIDE: &str = "outside";
 pub struct Run(Arc<Inner>);
 
 struct Inner {
-    sweep: Arc<Sweep>,
+    sweep: Arc<Settings>,
     /// Absent in a clean run.
     baseline: Option<Arc<Baseline>>,
     client: Client,
@@ -72,7 +85,7 @@ impl Run {
         self.settle_at(name, false).await
     }
 
-    pub(super) async fn new(sweep: Arc<Sweep>, baseline: Option<Arc<Baseline>>) -> Result<Self> {
+    pub(super) async fn new(sweep: Arc<Settings>, baseline: Option<Arc<Baseline>>) -> Result<Self> {
         let client = sweep.cluster.client_in(&sweep.cluster.namespace().await?);
         let (taps, states, at_crash) = Default::default();
         Ok(Self(Arc::new(Inner { sweep, baseline, client, taps, states, at_crash })))
@@ -80,7 +93,7 @@ impl Run {
 
     /// The tap for the operator's next start. The run is not quiet until that has sent a request.
     pub(super) fn next_tap(&self) -> Tap {
-        let tap = self.0.sweep.cluster.tap().keeping_written();
+        let tap = self.0.sweep.cluster.tap().keep_written();
         self.0.taps.lock().push(tap.clone());
         tap
     }
@@ -161,7 +174,7 @@ impl Run {
                 break;
             }
         }
-        Err(difference.unwrap_or_else(|| self.unrest(name)).into())
+        Err(difference.unwrap_or_else(|| self.why_not_quiet(name)).into())
     }
 
     /// The state, if the operator wrote nothing for a while before it was read, nor during that.
@@ -197,7 +210,7 @@ impl Run {
         Ok(state)
     }
 
-    fn unrest(&self, name: &str) -> String {
+    fn why_not_quiet(&self, name: &str) -> String {
         match self.0.taps.lock().last().and_then(|tap| tap.requests().pop()) {
             Some(last) => format!("the operator never fell quiet at {name:?}; it last sent {last}"),
             None => "the operator sent no request; it must use the client that it is given".into(),

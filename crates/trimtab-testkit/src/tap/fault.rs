@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
+use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::{Match, Request, Verb};
@@ -76,7 +77,7 @@ impl Injected {
     }
 
     /// Returns the moment that it strikes, however long that takes.
-    pub(crate) async fn struck(&self) {
+    pub(crate) async fn first_hit(&self) {
         let _ = self.hits.subscribe().wait_for(|hits| !hits.is_empty()).await;
     }
 
@@ -111,8 +112,8 @@ impl Rule {
         Self { handle, effect, requests, seen: 0 }
     }
 
-    pub(super) fn strikes(&mut self, request: &Request) -> bool {
-        self.requests.strikes(request, &mut self.seen)
+    pub(super) fn matches(&mut self, request: &Request) -> bool {
+        self.requests.matches(request, &mut self.seen)
     }
 }
 
@@ -148,4 +149,35 @@ impl Random {
         }
         if rng.f64() < self.rate { rng.choice(faults) } else { None }
     }
+}
+
+/// The `Status` object that the API server sends with this code.
+pub(super) fn status_object(code: u16) -> Value {
+    let reason = match code {
+        400 => "BadRequest",
+        401 => "Unauthorized",
+        403 => "Forbidden",
+        404 => "NotFound",
+        409 => "Conflict",
+        410 => "Expired",
+        422 => "Invalid",
+        429 => "TooManyRequests",
+        500 => "InternalError",
+        503 => "ServiceUnavailable",
+        504 => "Timeout",
+        _ => "",
+    };
+    let mut status = json!({
+        "apiVersion": "v1",
+        "kind": "Status",
+        "metadata": {},
+        "status": "Failure",
+        "code": code,
+        "reason": reason,
+        "message": format!("injected fault: {code} {reason}"),
+    });
+    if code == 429 {
+        status["details"] = json!({"retryAfterSeconds": 1});
+    }
+    status
 }

@@ -75,8 +75,8 @@ impl Match {
         Self { turns: 1..=n, ..self }
     }
 
-    /// Whether to strike `request`. `seen` counts the requests that met the conditions.
-    pub(super) fn strikes(&self, request: &Request, seen: &mut usize) -> bool {
+    /// Whether `request` is chosen. `seen` counts the requests that met the conditions.
+    pub(super) fn matches(&self, request: &Request, seen: &mut usize) -> bool {
         self.conditions.iter().all(|condition| condition(request)) && {
             *seen += 1;
             self.turns.contains(seen)

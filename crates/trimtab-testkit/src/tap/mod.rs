@@ -7,7 +7,7 @@ mod service;
 mod state;
 mod watch;
 
-use std::sync::Arc;
+use std::{any::Any, sync::Arc};
 
 use kube::Client;
 use parking_lot::Mutex;
@@ -22,12 +22,12 @@ pub use self::{
     matching::Match,
     request::{Request, Verb},
 };
-use crate::{Cluster, Seed, cluster::Credentials};
+use crate::{Seed, cluster::Credentials};
 
 /// Records the requests of its clients, and injects faults into them.
 ///
 /// Give the code under test a [`client`](Self::client) from here, and the test itself one from
-/// [`Cluster::client`]. Clones share the record and the faults.
+/// [`Cluster::client`](crate::Cluster::client). Clones share the record and the faults.
 ///
 /// ```no_run
 /// use trimtab_testkit::{Fault, Match};
@@ -46,14 +46,14 @@ use crate::{Cluster, Seed, cluster::Credentials};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Tap {
-    _cluster: Cluster,
+    /// Keeps the servers running.
+    _cluster: Arc<dyn Any + Send + Sync>,
     credentials: Credentials,
     state: Arc<Mutex<State>>,
 }
 
-/// # Counting
 impl Tap {
-    pub(crate) fn new(cluster: Cluster, credentials: Credentials) -> Self {
+    pub(crate) fn new(cluster: Arc<dyn Any + Send + Sync>, credentials: Credentials) -> Self {
         Self { _cluster: cluster, credentials, state: Arc::default() }
     }
 
@@ -112,10 +112,7 @@ impl Tap {
         let lines: String = writes.iter().map(|write| format!("\n  {write}")).collect();
         assert!(writes.is_empty(), "expected no writes, but saw {}:{lines}", writes.len());
     }
-}
 
-/// # Faults
-impl Tap {
     /// Strikes matching requests with `fault` from now on. Where several match, the oldest wins.
     pub fn inject(&self, requests: Match, fault: Fault) -> Injected {
         self.add(Rule::new(requests, Effect::Fixed(fault)))
@@ -160,7 +157,7 @@ impl Tap {
         let mut rule = Rule::new(watches, Effect::PauseWatch);
         let handle = rule.handle.clone();
         let mut state = self.state.lock();
-        state.open_watches().filter(|w| rule.strikes(&w.request)).for_each(|w| w.pause(&handle));
+        state.open_watches().filter(|w| rule.matches(&w.request)).for_each(|w| w.pause(&handle));
         state.rules.push(rule);
         handle
     }
@@ -192,29 +189,21 @@ impl Tap {
 
     fn end_watches(&self, watches: &Match, end: End) -> usize {
         let (state, mut seen) = (self.state.lock(), 0);
-        let struck: Vec<_> =
-            state.open_watches().filter(|w| watches.strikes(&w.request, &mut seen)).collect();
-        struck.iter().for_each(|watch| watch.end(end));
-        struck.len()
+        let matching: Vec<_> =
+            state.open_watches().filter(|w| watches.matches(&w.request, &mut seen)).collect();
+        matching.iter().for_each(|watch| watch.end(end));
+        matching.len()
     }
-}
 
-/// What the sweep needs to know.
-impl Tap {
-    pub(crate) fn keeping_written(self) -> Self {
+    /// Makes the tap keep what [`written`](Self::written) returns.
+    pub(crate) fn keep_written(self) -> Self {
         self.state.lock().written = Some(Vec::new());
         self
     }
 
     /// The objects as the server stored them, including those whose answer the client never got.
     pub(crate) fn written(&self) -> Vec<serde_json::Value> {
-        let state = self.state.lock();
-        state
-            .written
-            .iter()
-            .flatten()
-            .filter_map(|body| serde_json::from_slice(body).ok())
-            .collect()
+        self.state.lock().written.clone().unwrap_or_default()
     }
 
     /// The number of writes, if the clients have begun to work and await no answer.

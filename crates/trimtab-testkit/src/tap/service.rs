@@ -9,10 +9,9 @@ use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody, combinators::UnsyncBoxBody};
 use kube::{Client, client::Body};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
 use tower::BoxError;
 
-use super::{Fault, Injected, Request, Verb, state::State, watch};
+use super::{Fault, Injected, Request, Verb, fault::status_object, state::State, watch};
 
 type Answer = Response<UnsyncBoxBody<Bytes, kube::Error>>;
 
@@ -29,7 +28,7 @@ pub(super) async fn call(
     let admitted = state.lock().admit(&request);
     let send = send(&state, &server, &request, sent);
     let response = match &admitted.fault {
-        Some((fault, handle)) => strike(*fault, handle, &request, send).await?,
+        Some((fault, handle)) => apply_fault(*fault, handle, &request, send).await?,
         None => send.await?,
     };
     state.lock().answer(admitted.id, response.status().as_u16());
@@ -54,11 +53,11 @@ async fn send(
     }
     let (parts, body) = response.into_parts();
     let body = body.collect_bytes().await?;
-    state.lock().written.get_or_insert_default().push(body.clone());
+    state.lock().written.get_or_insert_default().extend(serde_json::from_slice(&body).ok());
     Ok(Response::from_parts(parts, body.into()))
 }
 
-async fn strike(
+async fn apply_fault(
     fault: Fault,
     handle: &Injected,
     request: &Request,
@@ -78,7 +77,7 @@ async fn strike(
             if code == 429 {
                 response = response.header(header::RETRY_AFTER, "1");
             }
-            Ok(response.body(failure(code).to_string().into_bytes().into())?)
+            Ok(response.body(status_object(code).to_string().into_bytes().into())?)
         }
         Fault::Timeout => broken(io::ErrorKind::TimedOut, "the request timed out"),
         Fault::Delay(delay) => {
@@ -101,35 +100,4 @@ async fn strike(
             Ok(answer?)
         }
     }
-}
-
-/// The `Status` object that the API server sends with this code.
-pub(super) fn failure(code: u16) -> Value {
-    let reason = match code {
-        400 => "BadRequest",
-        401 => "Unauthorized",
-        403 => "Forbidden",
-        404 => "NotFound",
-        409 => "Conflict",
-        410 => "Expired",
-        422 => "Invalid",
-        429 => "TooManyRequests",
-        500 => "InternalError",
-        503 => "ServiceUnavailable",
-        504 => "Timeout",
-        _ => "",
-    };
-    let mut status = json!({
-        "apiVersion": "v1",
-        "kind": "Status",
-        "metadata": {},
-        "status": "Failure",
-        "code": code,
-        "reason": reason,
-        "message": format!("injected fault: {code} {reason}"),
-    });
-    if code == 429 {
-        status["details"] = json!({"retryAfterSeconds": 1});
-    }
-    status
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use bytes::Bytes;
+use serde_json::Value;
 
 use super::{
     Fault, Injected, Request, Verb,
@@ -20,7 +20,7 @@ pub(super) struct State {
     /// Each request holds a reference until it is answered or abandoned.
     pub(super) in_flight: Arc<()>,
     /// The server's answers to writes, if somebody wants them.
-    pub(super) written: Option<Vec<Bytes>>,
+    pub(super) written: Option<Vec<Value>>,
 }
 
 pub(super) struct Admitted {
@@ -31,7 +31,7 @@ pub(super) struct Admitted {
 }
 
 impl State {
-    /// Logs a request and decides its fate. Every rule counts it, and the oldest that strikes wins.
+    /// Logs a request and chooses its fault. Every rule counts it, and the oldest that matches wins.
     pub(super) fn admit(&mut self, request: &Request) -> Admitted {
         let id = self.cleared + self.log.len();
         self.log.push(request.clone());
@@ -42,7 +42,7 @@ impl State {
         let mut first = None;
         self.rules.retain(|rule| !rule.handle.is_removed());
         for rule in &mut self.rules {
-            if !rule.strikes(request) {
+            if !rule.matches(request) {
                 continue;
             }
             let fault = match &mut rule.effect {

@@ -9,9 +9,9 @@ use kube::client::Body;
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::{Injected, Request, service::failure};
+use super::{Injected, Request, fault::status_object};
 
-/// The tap's hold on one watch. The watch is open while its body holds a strong reference.
+/// Controls one watch. The watch is open while its body holds a strong reference.
 #[derive(Debug)]
 pub(super) struct Watch {
     pub(super) request: Request,
@@ -100,5 +100,5 @@ async fn next_line(body: &mut Body, buffer: &mut BytesMut) -> Option<kube::Resul
 
 /// The event with which the server ends a watch that has fallen too far behind.
 pub(super) fn expired() -> Bytes {
-    format!("{}\n", json!({"type": "ERROR", "object": failure(410)})).into()
+    format!("{}\n", json!({"type": "ERROR", "object": status_object(410)})).into()
 }

@@ -2,20 +2,20 @@
 
 use std::fmt;
 
-use super::trial::Record;
+use super::baseline::Record;
 use crate::{Fault, Match, Request};
 
 /// One crash. It names its write by target and turn, since concurrent writes have no fixed order.
 #[derive(Clone, Debug)]
-pub(super) struct Cut {
+pub(super) struct CrashPoint {
     target: Request,
     turn: usize,
     after: bool,
     pub(super) delete_while_down: bool,
 }
 
-pub(super) fn all(first: &Record, second: &Record) -> Vec<Cut> {
-    let mut cuts = Vec::new();
+pub(super) fn all(first: &Record, second: &Record) -> Vec<CrashPoint> {
+    let mut points = Vec::new();
     for (index, write) in first.writes.iter().enumerate() {
         let mut target =
             Request { namespace: None, status: None, uri: String::new(), ..write.clone() };
@@ -27,11 +27,11 @@ pub(super) fn all(first: &Record, second: &Record) -> Vec<Cut> {
         let precedes_deletion = first.writes_before_deletion.is_some_and(|count| index < count);
         for delete_while_down in [false].into_iter().chain(precedes_deletion.then_some(true)) {
             for after in [false, true] {
-                cuts.push(Cut { target: target.clone(), turn, after, delete_while_down });
+                points.push(CrashPoint { target: target.clone(), turn, after, delete_while_down });
             }
         }
     }
-    cuts
+    points
 }
 
 fn is_for(target: &Request, request: &Request) -> bool {
@@ -43,7 +43,7 @@ fn is_for(target: &Request, request: &Request) -> bool {
         && (target.name.is_none() || request.name == target.name)
 }
 
-impl Cut {
+impl CrashPoint {
     /// The fault that stops the operator at this point.
     pub(super) fn fault(&self) -> (Match, Fault) {
         let target = self.target.clone();
@@ -52,7 +52,7 @@ impl Cut {
     }
 }
 
-impl fmt::Display for Cut {
+impl fmt::Display for CrashPoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let side = if self.after { "after" } else { "before" };
         write!(f, "cut off just {side} `{}`", self.target)?;

@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 
-use crate::{api, cargo, layers, metadata, test, tree};
+use crate::{api, cargo, layers, metadata, sources, test, tree};
 
 pub(crate) fn run() -> Result<()> {
     let whole = ["--workspace", "--all-features", "--locked"];
     cargo::run(&mut cargo::command(&["fmt", "--all", "--check"]))?;
+    sources::check()?;
     let packages = metadata::packages()?;
     layers::check(&packages)?;
     tree::check(&packages)?;

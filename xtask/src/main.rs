@@ -11,6 +11,7 @@ mod layers;
 mod metadata;
 mod package;
 mod release;
+mod sources;
 mod sweep;
 mod test;
 mod tree;

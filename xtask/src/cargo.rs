@@ -33,6 +33,14 @@ pub(crate) fn example(name: &str) -> Command {
     command(&["run", "--all-features", "--example", name, "--"])
 }
 
+/// Cargo on another workspace, which shares this one's intermediate artifacts but not its programs.
+pub(crate) fn in_folder(folder: &Path, build_directory: &Path, subcommand: &str) -> Command {
+    let mut command = command(&[subcommand]);
+    command.current_dir(folder).env("CARGO_BUILD_BUILD_DIR", build_directory);
+    command.env("CARGO_TARGET_DIR", folder.with_extension("target"));
+    command
+}
+
 pub(crate) fn run(command: &mut Command) -> Result<()> {
     let line = line(command);
     eprintln!("$ {line}");

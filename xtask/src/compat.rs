@@ -10,11 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::{
-    cargo,
-    metadata::{self, Workspace},
-    release,
-};
+use crate::{cargo, metadata, release};
 
 const DRIVER: &str = "trimtab-compat";
 const OPERATORS: [&str; 5] = ["webapp", "database", "ingress", "tenants", "tutorial"];
@@ -29,7 +25,8 @@ pub(crate) fn run(args: &[&str]) -> Result<()> {
     release::check_api_copy(&release)?;
     move_crates(&release)?;
 
-    let released_programs = build(in_folder(&release, &today, "build"), &[])?;
+    let released_programs =
+        build(cargo::in_folder(&release, &today.build_directory, "build"), &[])?;
     let todays_programs = build(cargo::command(&["build"]), &["--bin", DRIVER])?;
     let compiled = examples::check(&release, &scratch.join("examples"), &today);
     let mut driver = Command::new(todays_programs.join(DRIVER));
@@ -48,14 +45,6 @@ fn move_crates(release: &Path) -> Result<()> {
     let manifest = release.join("Cargo.toml");
     let moved = fs::read_to_string(&manifest)?.replace("\"crates/", &format!("\"{crates}/"));
     Ok(fs::write(manifest, moved)?)
-}
-
-/// Cargo on another workspace, which shares today's intermediate artifacts but not its programs.
-fn in_folder(folder: &Path, today: &Workspace, subcommand: &str) -> Command {
-    let mut command = cargo::command(&[subcommand]);
-    command.current_dir(folder).env("CARGO_BUILD_BUILD_DIR", &today.build_directory);
-    command.env("CARGO_TARGET_DIR", folder.with_extension("target"));
-    command
 }
 
 /// Builds the command and the operators with the features of the tests, and returns their folder.

@@ -2,6 +2,7 @@
 
 mod includes;
 mod links;
+mod text;
 
 use std::{fs, path::Path, process::Command};
 
@@ -52,9 +53,4 @@ fn pages(folder: &Path) -> Result<Vec<String>> {
 
 fn read(folder: &Path, path: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(folder.join(path)).ok()?).into_owned())
-}
-
-/// Each piece of `text` that starts after `open` and ends before the next `close`.
-fn between<'a>(text: &'a str, open: &'a str, close: &'a str) -> impl Iterator<Item = &'a str> {
-    text.split(open).skip(1).filter_map(move |rest| Some(rest.split_once(close)?.0))
 }

@@ -1,57 +1,21 @@
 //! Measures trimtab beside hand-written kube-rs and kubectl. `docs/src/performance.md` has the
 //! method. Run it as `cargo xtask bench`, which builds the programs that it starts.
 
+mod options;
 mod report;
 mod rig;
 mod rows;
 mod sample;
 
-use std::{env, fs, path::PathBuf};
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 use clap::Parser;
 
-use self::{report::Report, rows::Row, sample::Side};
-
-/// Measures trimtab beside hand-written kube-rs and kubectl, on private control planes.
-#[derive(Parser)]
-#[command(name = "cargo xtask bench")]
-struct Options {
-    /// How many parents; the row `scale` has ten times as many
-    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = positive)]
-    parents: usize,
-    /// How often each side runs; the row `scale` runs once
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = positive)]
-    runs: usize,
-    /// Measure only these rows
-    #[arg(long, value_name = "ROW", num_args = 1.., value_delimiter = ',')]
-    only: Vec<Row>,
-    /// Measure only these sides
-    #[arg(long, value_name = "SIDE", num_args = 1.., value_delimiter = ',')]
-    sides: Vec<Side>,
-    /// How many parents the floor writes at once
-    #[arg(long, value_name = "N", default_value_t = 16, value_parser = positive)]
-    floor_concurrency: usize,
-    /// The folder that holds kube-prometheus/manifests
-    #[arg(long, value_name = "DIR", env = "TRIMTAB_CORPUS", default_value = "../shared/corpus")]
-    corpus: PathBuf,
-    /// Print every sample as JSON, in place of the tables
-    #[arg(long)]
-    json: bool,
-    /// Measure nothing, and report what --json printed earlier
-    #[arg(long, value_name = "FILE", num_args = 1..)]
-    from: Vec<PathBuf>,
-    /// Also draw the result as SVG
-    #[arg(long, value_name = "FILE")]
-    chart: Option<PathBuf>,
-}
-
-fn positive(text: &str) -> Result<usize> {
-    Ok(text.parse::<std::num::NonZero<usize>>()?.get())
-}
+use self::{options::Options, report::Report};
 
 fn main() -> Result<()> {
-    if env::args_os().nth(1).is_some_and(|word| word == rig::timed::WORD) {
+    if env::args_os().nth(1).is_some_and(|word| word == rig::timed::FLAG) {
         return rig::timed::serve(env::args_os().skip(2));
     }
     let options = Options::parse();

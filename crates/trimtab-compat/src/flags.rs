@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 
-use crate::{programs::Programs, still_there};
+use crate::{compare::still_there, programs::Programs};
 
 const PROGRAMS: [&str; 6] = ["trimtab", "webapp", "database", "ingress", "tenants", "tutorial"];
 

@@ -7,9 +7,9 @@ use serde_json::Value;
 use trimtab_testkit::Cluster;
 
 use crate::{
+    compare::still_there,
     operator::OPERATORS,
     programs::{Programs, run},
-    still_there,
 };
 
 const FIRST: &str = "

@@ -2,6 +2,7 @@
 //! runs this with their folders.
 
 mod caddy;
+mod compare;
 mod flags;
 mod json;
 mod objects;
@@ -14,9 +15,9 @@ mod takeover;
 mod upgrade;
 mod world;
 
-use std::{collections::BTreeSet, env, process::ExitCode};
+use std::{env, process::ExitCode};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 
 use self::programs::Programs;
 
@@ -43,11 +44,4 @@ fn report(check: &str, result: Result<String>) -> bool {
         Err(error) => println!("FAILED  {check}: {error:#}"),
     }
     result.is_ok()
-}
-
-/// Fails unless all that the release showed is there today, and says how much that is.
-fn still_there(released: &BTreeSet<String>, today: &BTreeSet<String>) -> Result<String> {
-    let gone: Vec<_> = released.difference(today).map(String::as_str).collect();
-    ensure!(gone.is_empty(), "the release had these, and today has not:\n  {}", gone.join("\n  "));
-    Ok(format!("all {} released items are there", released.len()))
 }

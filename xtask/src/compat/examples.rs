@@ -5,7 +5,6 @@ use std::{fs, os::unix::fs::symlink, path::Path};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::in_folder;
 use crate::{
     cargo,
     metadata::{self, Package, Workspace},
@@ -31,7 +30,7 @@ pub(super) fn check(release: &Path, folder: &Path, today: &Workspace) -> Result<
     fs::create_dir(folder.join(PACKAGE))?;
     fs::write(folder.join(PACKAGE).join("Cargo.toml"), manifest(&released)?)?;
 
-    let mut check = in_folder(folder, today, "check");
+    let mut check = cargo::in_folder(folder, &today.build_directory, "check");
     // The profile turns on `cfg(test)`.
     check.args(["--workspace", "--all-features", "--profile=test", "--example=released-*"]);
     cargo::run(&mut check)

@@ -1,6 +1,6 @@
 //! mdBook shows an empty block for a missing anchor, and succeeds.
 
-use super::between;
+use super::text::between;
 
 /// The includes of a page that do not give a whole file, or the lines between a pair of anchors.
 pub(super) fn check(page: &str, open: impl Fn(&str) -> Option<String>) -> Vec<String> {

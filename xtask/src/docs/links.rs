@@ -1,6 +1,6 @@
 //! Follows links to files and headings. Links to other sites are not followed.
 
-use super::between;
+use super::text::between;
 
 /// The broken links in the content of a built page.
 pub(super) fn check_page(html: &str, open: impl Fn(&str) -> Option<String>) -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use super::{Figure, Report};
 use crate::{
-    rows::SCALE,
+    options::SCALE,
     sample::{Side, Work},
 };
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use self::figure::{Figure, grouped};
 use crate::{
-    rows::SCALE,
+    options::SCALE,
     sample::{Cost, Sample, Side, Work, median},
 };
 

@@ -19,7 +19,7 @@ use tokio::{
 };
 use trimtab_examples::webapp::WebApp;
 
-use super::Plane;
+use super::ControlPlane;
 
 const PARENTS: &str = "/apis/example.trimtab.dev/v1/namespaces/default/webapps";
 const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
@@ -47,7 +47,7 @@ struct State {
 /// As little of an object as will do, since this shares the CPU with what it measures.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-struct Glance {
+struct PartialObject {
     metadata: Metadata,
     status: Status,
     data: HashMap<String, String>,
@@ -74,7 +74,7 @@ struct Condition {
 }
 
 impl Fleet {
-    pub(crate) async fn create(plane: &Plane, size: usize) -> Result<Self> {
+    pub(crate) async fn create(plane: &ControlPlane, size: usize) -> Result<Self> {
         let client = plane.client.clone();
         plane.cluster.install_crd(WebApp::crd()).await?;
         create_all(&client, PARENTS, size, |index| {
@@ -89,7 +89,7 @@ impl Fleet {
 
         let (state, mut following) = (watch::Sender::default(), JoinSet::new());
         following.spawn(follow(client.clone(), PARENTS, state.clone(), |state, parent| {
-            let Glance { metadata, status, .. } = parent;
+            let PartialObject { metadata, status, .. } = parent;
             if status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True") {
                 state.ready.insert(metadata.name, status.observed_generation);
             }
@@ -107,7 +107,7 @@ impl Fleet {
 
     /// Lets [`edit`](Self::edit) see the children, until the result is dropped.
     pub(crate) fn follow_edits(&self) -> JoinSet<()> {
-        let note = |state: &mut State, mut map: Glance| {
+        let note = |state: &mut State, mut map: PartialObject| {
             if let Some(edit) = map.data.remove("EDIT") {
                 state.arrived.entry(edit).or_insert_with(Instant::now);
             }
@@ -128,7 +128,7 @@ impl Fleet {
     }
 
     /// Adds objects of a kibibyte that are no operator's: half ConfigMaps, half Secrets.
-    pub(crate) async fn crowd(&self, count: usize) -> Result<()> {
+    pub(crate) async fn add_unrelated(&self, count: usize) -> Result<()> {
         let object = |index| {
             let metadata = json!({"name": format!("unrelated-{index}")});
             json!({"metadata": metadata, "data": {"text": "AAAA".repeat(256)}})
@@ -149,9 +149,9 @@ fn name(index: usize) -> String {
 }
 
 /// Answers each new generation of a Deployment with one status, which says that it is rolled out.
-fn stand_in(client: Client, shared: watch::Sender<State>) -> impl Fn(&mut State, Glance) {
+fn stand_in(client: Client, shared: watch::Sender<State>) -> impl Fn(&mut State, PartialObject) {
     let turns = Arc::new(Semaphore::new(CONCURRENCY));
-    move |state, Glance { metadata, status, .. }| {
+    move |state, PartialObject { metadata, status, .. }| {
         if status.observed_generation >= metadata.generation {
             state.rolled_out.insert(metadata.name);
             return;
@@ -176,11 +176,11 @@ async fn follow(
     client: Client,
     path: &str,
     state: watch::Sender<State>,
-    note: impl Fn(&mut State, Glance),
+    note: impl Fn(&mut State, PartialObject),
 ) {
     let watch = async || {
         let request = http::Request::get(format!("{path}?watch=true&resourceVersion=0"));
-        let events = client.request_events::<Glance>(request.body(Vec::new())?).await?;
+        let events = client.request_events::<PartialObject>(request.body(Vec::new())?).await?;
         let mut events = pin!(events);
         while let Some(event) = events.next().await {
             if let WatchEvent::Added(object) | WatchEvent::Modified(object) = event? {
@@ -207,7 +207,7 @@ async fn create_all(
     stream::iter(0..count).map(Ok).try_for_each_concurrent(CONCURRENCY, create).await
 }
 
-async fn send(client: &Client, method: Method, path: &str, body: Value) -> Result<Glance> {
+async fn send(client: &Client, method: Method, path: &str, body: Value) -> Result<PartialObject> {
     let format = if method == Method::PATCH { "merge-patch+json" } else { "json" };
     let request = http::Request::builder().method(method).uri(path);
     let request = request.header(CONTENT_TYPE, format!("application/{format}"));

@@ -3,19 +3,19 @@
 use anyhow::Result;
 use trimtab_testkit::Request;
 
-use super::{Plane, Usage, relay::Traffic};
+use super::{ControlPlane, Usage, relay::Traffic};
 use crate::sample::Cost;
 
 pub(crate) struct Meter<'a> {
-    plane: &'a Plane,
+    plane: &'a ControlPlane,
     requests: usize,
     traffic: Traffic,
     server_cpu_seconds: f64,
 }
 
 impl<'a> Meter<'a> {
-    pub(crate) async fn start(plane: &'a Plane) -> Result<Self> {
-        plane.calm().await?;
+    pub(crate) async fn start(plane: &'a ControlPlane) -> Result<Self> {
+        plane.until_idle().await?;
         Ok(Self {
             plane,
             requests: plane.requests()?.len(),

@@ -12,8 +12,10 @@ use std::{
 use anyhow::{Context, Result, bail};
 use tokio::time::sleep;
 
-use super::{PATIENCE, Plane, Usage, program};
+use super::{ControlPlane, Usage, program};
 
+/// How long any one piece of work may take.
+const TIMEOUT: Duration = Duration::from_secs(1800);
 /// How many parents each operator works on at once.
 const CONCURRENCY: &str = "16";
 const POLL: Duration = Duration::from_millis(5);
@@ -35,7 +37,7 @@ pub(crate) struct Operator {
 }
 
 impl Operator {
-    pub(crate) fn start(plane: &Plane, role: Role) -> Result<Self> {
+    pub(crate) fn start(plane: &ControlPlane, role: Role) -> Result<Self> {
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
         let listen = &address.to_string();
         let (name, args): (_, &[&str]) = match role {
@@ -66,7 +68,7 @@ impl Operator {
     /// If it ends first, or takes too long.
     pub(crate) async fn until<T>(&self, goal: impl Future<Output = Result<T>>) -> Result<f64> {
         let trouble = async {
-            while self.usage().is_ok() && self.started.elapsed() < PATIENCE {
+            while self.usage().is_ok() && self.started.elapsed() < TIMEOUT {
                 sleep(Duration::from_millis(500)).await;
             }
         };
@@ -75,7 +77,7 @@ impl Operator {
             () = trouble => {
                 let log = fs::read_to_string(&self.log).context("cannot read the operator's log")?;
                 let tail = &log[log.ceil_char_boundary(log.len().saturating_sub(2000))..];
-                bail!("the operator has ended, or got nowhere:\n{tail}")
+                bail!("the operator has ended, or timed out:\n{tail}")
             }
         }
     }

@@ -15,7 +15,7 @@ use super::{Usage, process, relay::Relay};
 /// Tells the benchmark's own requests from those under test.
 const AGENT: &str = "trimtab-bench";
 
-pub(crate) struct Plane {
+pub(crate) struct ControlPlane {
     pub(crate) cluster: Cluster,
     /// For requests that are not counted.
     pub(crate) client: Client,
@@ -26,7 +26,7 @@ pub(crate) struct Plane {
     server: u32,
 }
 
-impl Plane {
+impl ControlPlane {
     pub(crate) async fn start() -> Result<Self> {
         let cluster = Cluster::builder().audit().without_node().start().await?;
         let home = cluster.kubeconfig().parent().context("the kubeconfig has no folder")?;
@@ -76,7 +76,7 @@ impl Plane {
     }
 
     /// Waits until the program under test has stopped sending.
-    pub(crate) async fn silence(&self) {
+    pub(crate) async fn until_silent(&self) {
         loop {
             let before = self.relay.traffic();
             sleep(Duration::from_millis(400)).await;
@@ -87,7 +87,7 @@ impl Plane {
     }
 
     /// Gives the server up to ten seconds to finish what earlier work has left it with.
-    pub(crate) async fn calm(&self) -> Result<()> {
+    pub(crate) async fn until_idle(&self) -> Result<()> {
         for _ in 0..50 {
             let before = self.server_cpu_seconds()?;
             sleep(Duration::from_millis(200)).await;

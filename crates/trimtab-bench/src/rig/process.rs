@@ -1,8 +1,11 @@
-//! What Linux knows about a running process.
+//! Finding programs, and what Linux knows about their processes.
 
-use std::{fs, path::Path};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 /// `USER_HZ`, which is part of Linux's ABI.
@@ -41,4 +44,11 @@ pub(super) fn find(program: &str, dir: &Path) -> Result<u32> {
                 && link("exe").is_ok_and(|exe| exe.ends_with(program))
         })
         .with_context(|| format!("no {program} runs in {}", dir.display()))
+}
+
+/// A program that was built along with this one.
+pub(crate) fn program(name: &str) -> Result<PathBuf> {
+    let path = env::current_exe()?.with_file_name(name);
+    ensure!(path.exists(), "{} is missing; `cargo xtask bench` builds it", path.display());
+    Ok(path)
 }

@@ -13,15 +13,15 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use wait4::Wait4;
 
-use super::{Plane, Usage};
+use super::{ControlPlane, Usage};
 
 /// The first argument of that copy.
-pub(crate) const WORD: &str = "--time";
+pub(crate) const FLAG: &str = "--time";
 
 /// The seconds and the usage of a command line that has to succeed.
-pub(crate) async fn run(plane: &Plane, line: Vec<OsString>) -> Result<(f64, Usage)> {
+pub(crate) async fn run(plane: &ControlPlane, line: Vec<OsString>) -> Result<(f64, Usage)> {
     let mut command = plane.command(env::current_exe()?);
-    command.arg(WORD).args(&line);
+    command.arg(FLAG).args(&line);
     let output = tokio::task::spawn_blocking(move || command.output()).await??;
     ensure!(output.status.success(), "{line:?}: {}", String::from_utf8_lossy(&output.stderr));
     Ok(serde_json::from_slice(&output.stdout)?)

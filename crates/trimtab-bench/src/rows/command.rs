@@ -4,10 +4,10 @@ use std::{ffi::OsString, path::Path};
 
 use anyhow::Result;
 
-use super::Row;
 use crate::{
-    Options, Report,
-    rig::{Meter, Plane, Usage, program, timed},
+    options::{Options, Row},
+    report::Report,
+    rig::{ControlPlane, Meter, Usage, program, timed},
     sample::{Side, Work},
 };
 
@@ -17,7 +17,7 @@ pub(super) async fn run(
     manifests: &Path,
     report: &mut Report,
 ) -> Result<()> {
-    let (plane, setup) = (Plane::start().await?, manifests.join("setup"));
+    let (plane, setup) = (ControlPlane::start().await?, manifests.join("setup"));
     let program = match side {
         Side::Trimtab => program("trimtab")?.into(),
         _ => plane.cluster.kubectl().get_program().to_owned(),

@@ -6,51 +6,11 @@ mod proof;
 
 use anyhow::{Result, ensure};
 
-use crate::{Options, Report, sample::Side};
-
-/// The row `scale` has this many times the parents, and `memory` as many unrelated objects.
-pub(crate) const SCALE: usize = 10;
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub(crate) enum Row {
-    /// From new parents until all are Ready
-    Create,
-    /// A restart on converged parents
-    Restart,
-    /// From an edit to its child's write, idle and during a restart
-    Latency,
-    /// A restart with and without unrelated ConfigMaps and Secrets
-    Memory,
-    /// Create and restart with ten times the parents, for trimtab and the floor
-    Scale,
-    /// The first apply of kube-prometheus
-    First,
-    /// Apply and plan of kube-prometheus where nothing changed
-    Noop,
-    /// The proof for one Deployment, and its dry-run
-    Proof,
-}
-
-impl Options {
-    fn has(&self, rows: &[Row]) -> bool {
-        self.only.is_empty() || rows.iter().any(|row| self.only.contains(row))
-    }
-
-    fn has_side(&self, side: Side) -> bool {
-        self.sides.is_empty() || self.sides.contains(&side)
-    }
-
-    /// The chosen ones among `sides`, for all runs. Every other run is in reverse order.
-    fn turns(&self, sides: &[Side]) -> Vec<Side> {
-        let mut order: Vec<_> = sides.iter().copied().filter(|side| self.has_side(*side)).collect();
-        let mut turns = Vec::new();
-        for _ in 0..self.runs {
-            turns.extend(&order);
-            order.reverse();
-        }
-        turns
-    }
-}
+use crate::{
+    options::{Options, Row},
+    report::Report,
+    sample::Side,
+};
 
 pub(crate) async fn run(options: &Options, report: &mut Report) -> Result<()> {
     let manifests = options.corpus.join("kube-prometheus/manifests");

@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use tokio::time::sleep;
 
-use super::{Row, SCALE};
 use crate::{
-    Options, Report,
-    rig::{Fleet, Meter, Operator, Plane, Role},
+    options::{Options, Row, SCALE},
+    report::Report,
+    rig::{ControlPlane, Fleet, Meter, Operator, Role},
     sample::{Side, Work, median, percentile},
 };
 
@@ -27,7 +27,7 @@ struct Turn<'a> {
     role: Role,
     // Dropped before the control plane that it watches.
     fleet: Fleet,
-    plane: Plane,
+    plane: ControlPlane,
     report: &'a mut Report,
 }
 
@@ -44,7 +44,7 @@ pub(super) async fn run(options: &Options, side: Side, report: &mut Report) -> R
         turn.edits().await?;
     }
     if options.has(&[Row::Memory]) && side == Side::Trimtab {
-        turn.fleet.crowd(options.parents * SCALE).await?;
+        turn.fleet.add_unrelated(options.parents * SCALE).await?;
         for _ in 0..RESTARTS {
             turn.restart(Work::CrowdedRestart).await?;
         }
@@ -73,7 +73,7 @@ impl<'a> Turn<'a> {
             Side::Floor => Role::Writes { concurrency: options.floor_concurrency },
             _ => Role::KubeRs,
         };
-        let plane = Plane::start().await?;
+        let plane = ControlPlane::start().await?;
         Ok(Self { side, role, fleet: Fleet::create(&plane, parents).await?, plane, report })
     }
 
@@ -81,7 +81,7 @@ impl<'a> Turn<'a> {
         let meter = Meter::start(&self.plane).await?;
         let operator = Operator::start(&self.plane, self.role)?;
         let seconds = operator.until(self.fleet.ready()).await?;
-        self.plane.silence().await;
+        self.plane.until_silent().await;
         self.report.add(work, self.side, seconds, Some(meter.stop(operator.usage()?)?));
         Ok(())
     }
@@ -102,7 +102,7 @@ impl<'a> Turn<'a> {
         let meter = Meter::start(&self.plane).await?;
         let operator = Operator::start(&self.plane, self.role)?;
         let seconds = operator.until_checked(self.fleet.size).await?;
-        self.plane.silence().await;
+        self.plane.until_silent().await;
         self.report.add(work, self.side, seconds, Some(meter.stop(operator.usage()?)?));
         let passes = operator.checked().await?;
         ensure!(
@@ -127,7 +127,7 @@ impl<'a> Turn<'a> {
         let edit = |series: &str, nth: usize| {
             fleet.edit((nth + 1) * 7919 % fleet.size, format!("{series}-{nth}"))
         };
-        self.plane.calm().await?;
+        self.plane.until_idle().await?;
 
         let operator = Operator::start(&self.plane, self.role)?;
         let busy = try_join_all((0..BUSY_EDITS.min(fleet.size)).map(async |nth| {
@@ -138,7 +138,7 @@ impl<'a> Turn<'a> {
         let both = async {
             during = busy.await?;
             operator.until_checked(fleet.size).await?;
-            self.plane.silence().await;
+            self.plane.until_silent().await;
             for nth in 0..IDLE_EDITS {
                 idle.push(edit("idle", nth).await?);
                 sleep(IDLE_PAUSE).await;
@@ -146,7 +146,7 @@ impl<'a> Turn<'a> {
             Ok(())
         };
         operator.until(both).await?;
-        self.plane.silence().await;
+        self.plane.until_silent().await;
 
         for (work, seconds) in [
             (Work::IdleEditP99, percentile(&idle, 0.99)),

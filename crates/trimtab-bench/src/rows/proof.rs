@@ -9,8 +9,8 @@ use trimtab::core::{Object, Preparation};
 use trimtab_examples::webapp::{WebApp, WebAppSpec, deployment};
 
 use crate::{
-    Report,
-    rig::Plane,
+    report::Report,
+    rig::ControlPlane,
     sample::{Side, Work},
 };
 
@@ -25,7 +25,7 @@ pub(super) async fn run(runs: usize, report: &mut Report) -> Result<()> {
     let how = Preparation::new("bench").status_is_subresource(true);
     let body = how.prepare(Object::new(built.clone())?, None)?.object().value().to_string();
 
-    let plane = Plane::start().await?;
+    let plane = ControlPlane::start().await?;
     let apply = async |query: &str| {
         let request = http::Request::patch(format!("{URL}{query}"));
         let request = request.header(CONTENT_TYPE, "application/apply-patch+yaml");
@@ -33,7 +33,7 @@ pub(super) async fn run(runs: usize, report: &mut Report) -> Result<()> {
     };
     let live = Object::new(serde_json::from_str(&apply("").await?)?)?;
     for _ in 0..runs {
-        plane.calm().await?;
+        plane.until_idle().await?;
         let start = Instant::now();
         for _ in 0..PROOFS {
             let desired = how.prepare(Object::new(black_box(&built).clone())?, Some(&live))?;

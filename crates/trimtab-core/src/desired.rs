@@ -9,7 +9,7 @@ use crate::{
     hash::Digest,
     names,
     object::{BOOKKEEPING, as_map, map_at},
-    proof,
+    proof, roll,
     tidy::tidy,
 };
 
@@ -89,9 +89,14 @@ impl Preparation {
             carried.extend(value.map(|value| (path, value)));
         }
 
+        let current = live.filter(|live| !live.is_terminating());
+        if let Some(live) = current
+            && let Some(aliased) = roll::keep_fingerprints(&object, live, &self.manager)
+        {
+            source.get_or_insert(std::mem::replace(&mut object, aliased));
+        }
         let stamp = stamp(&mut object);
         object.set_annotation(names::STAMP, &stamp.hex());
-        let current = live.filter(|live| !live.is_terminating());
         if let Some(adjusted) = empty::adjust(&object, current, &self.manager, yield_to) {
             source.get_or_insert(std::mem::replace(&mut object, adjusted));
         }

@@ -77,6 +77,13 @@ pub(crate) fn item_key(name: &str) -> Option<Map<String, Value>> {
     serde_json::from_str(name.strip_prefix("k:")?).ok()
 }
 
+/// The uids of the owner references that the entry holds.
+pub(crate) fn applied_owner_uids(entry: &Value) -> impl Iterator<Item = String> {
+    let references = entry["fieldsV1"]["f:metadata"]["f:ownerReferences"].as_object();
+    let keys = references.into_iter().flatten().filter_map(|(name, _)| item_key(name));
+    keys.filter_map(|key| Some(key.get("uid")?.as_str()?.to_owned()))
+}
+
 pub(crate) fn has_key(item: &Value, key: &Map<String, Value>) -> bool {
     key.iter().all(|(field, value)| item[field] == *value)
 }

@@ -4,51 +4,18 @@ use serde_json::{Value, json};
 
 use crate::{
     Desired, Object,
-    fields::{entries, has_children, holds, is_applied_by, subresource, unite},
-    leftover, names,
+    fields::{entries, has_children, is_applied_by, unite},
+    leftover,
+    managers::{MANIFEST_MANAGERS, MARKS, is_named, is_other, restorers},
+    names,
     object::as_map,
 };
-
-/// Who else holds fields that came from a manifest. `before-first-apply` is the server's name for
-/// whatever an object had before fields were tracked.
-pub const MANIFEST_MANAGERS: &[&str] = &[
-    "Terraform",
-    "argocd-application-controller",
-    "argocd-controller",
-    "before-first-apply",
-    "helm",
-    "helm-controller",
-    "kapp",
-    "kubectl",
-    "kustomize-controller",
-];
-
-fn is_other(entry: &Value, manager: &str) -> bool {
-    subresource(entry).is_empty() && !is_applied_by(entry, manager, "")
-}
-
-fn is_named(entry: &Value, names: &[&str]) -> bool {
-    names.iter().any(|name| entry["manager"] == *name)
-}
-
-/// Whether one of the `former` managers, other than `manager`'s applies, holds fields of `live`.
-pub fn has_manager(live: &Object, manager: &str, former: &[&str]) -> bool {
-    entries(live).iter().any(|entry| is_other(entry, manager) && is_named(entry, former))
-}
-
-/// The managers that hold a set's label without having applied it as `manager`. A tool that
-/// restores a backup becomes the manager of every field in this way.
-pub fn restorers<'a>(live: &'a Object, manager: &str) -> Vec<&'a str> {
-    let is_restorer = |entry: &&Value| {
-        is_other(entry, manager) && holds(entry, &["metadata", "labels", names::SET_MEMBER])
-    };
-    entries(live).iter().filter(is_restorer).filter_map(|it| it["manager"].as_str()).collect()
-}
 
 /// `live` with the `managedFields` that it needs before `desired` is applied, if those differ.
 ///
 /// - Every field of the `former` managers becomes ours.
-/// - A member of a set shares none of our fields with a tool that deployed or restored it.
+/// - None of our fields is shared with a tool that restored it, nor, for a member of a set, with
+///   one that deployed it.
 /// - What would undo or contradict the apply becomes ours, and so goes.
 pub fn hand_over(live: &Object, desired: &Desired, former: &[&str]) -> Option<Object> {
     let manager = desired.manager();
@@ -78,16 +45,14 @@ pub fn hand_over(live: &Object, desired: &Desired, former: &[&str]) -> Option<Ob
     }
 
     let leftovers = leftover::fields(live, desired.object(), &ours, &others);
-    let tools = match live.label(names::SET_MEMBER) {
-        Some(_) => [MANIFEST_MANAGERS, &restorers(live, manager)].concat(),
-        None => Vec::new(),
-    };
-    // The label stays shared, so that a restorer is still known as one.
+    let mut tools = restorers(live, manager);
+    if live.label(names::SET_MEMBER).is_some() {
+        tools.extend(MANIFEST_MANAGERS);
+    }
+    // The labels stay shared, so that a restorer is still known as one.
+    let marks: Value = MARKS.iter().map(|label| (format!("f:{label}"), json!({}))).collect();
     let mut exclusive = ours["fieldsV1"].clone();
-    subtract(
-        &mut exclusive,
-        &json!({"f:metadata": {"f:labels": {format!("f:{}", names::SET_MEMBER): {}}}}),
-    );
+    subtract(&mut exclusive, &json!({"f:metadata": {"f:labels": marks}}));
     for entry in others.iter_mut().filter(|entry| entry["apiVersion"] == version) {
         if is_named(entry, &tools) {
             subtract(&mut entry["fieldsV1"], &exclusive);

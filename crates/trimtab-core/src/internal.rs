@@ -38,7 +38,8 @@ pub mod deletion {
 /// Takes fields over from other field managers.
 pub mod handover {
     pub use crate::{
-        handover::{MANIFEST_MANAGERS, hand_over, has_manager, restorers},
+        handover::hand_over,
+        managers::{MANIFEST_MANAGERS, has_manager, restorers},
         merge::merged,
     };
 }
@@ -48,8 +49,8 @@ pub mod ownership {
     pub use crate::{
         inventory::Inventory,
         owner::{
-            can_reference, has_applied_unmarked, is_kept, is_orphaned, is_restored, named_parent,
-            owner_label,
+            can_reference, has_applied_unmarked, index_key, index_keys, is_kept, is_orphaned,
+            is_restored, named_parent, owner_label,
         },
     };
 }

@@ -36,6 +36,7 @@ mod keep;
 mod key;
 mod leftover;
 mod loss;
+mod managers;
 pub mod manifest;
 mod memory;
 mod merge;

@@ -12,6 +12,8 @@ pub const PARENT: &str = "trimtab.dev/parent";
 pub const STAMP: &str = "trimtab.dev/hash";
 /// Annotation on a Pod template: a fingerprint of the inputs that roll it.
 pub const INPUTS: &str = "trimtab.dev/inputs";
+/// Annotation on a restored workload: `NEW=OLD` for each fingerprint that the restore changed.
+pub(crate) const INPUTS_ALIAS: &str = "trimtab.dev/inputs-alias";
 /// Annotation that users set to `"false"` to keep trimtab from deleting an object.
 pub const PRUNE: &str = "trimtab.dev/prune";
 /// Annotation that users set to `"true"` to pause a parent.

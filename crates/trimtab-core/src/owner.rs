@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 
 use crate::{
     Object, ObjectKey,
-    fields::{applied_entry, holds, item_key},
+    fields::{applied_entry, applied_owner_uids, entries, holds},
     hash::Digest,
+    managers::label_applier,
     names,
     object::items,
     text::printable,
@@ -21,6 +22,7 @@ pub struct Owner {
     /// What the owner's label may say. A parent has its uid, then the id of its kept children.
     ids: Arc<[String]>,
     parent: Option<Arc<(ObjectKey, String)>>,
+    is_terminating: bool,
 }
 
 /// Whether a child goes with its parent.
@@ -63,12 +65,18 @@ impl Owner {
             manager: manager.into(),
             ids: ids.into(),
             parent: Some((key.clone(), parent.api_version().to_owned()).into()),
+            is_terminating: parent.is_terminating(),
         }
     }
 
     /// The ApplySet with this id, whose members `manager` applies.
     pub fn set(manager: &str, id: &str) -> Self {
-        Self { manager: manager.into(), ids: [id.to_owned()].into(), parent: None }
+        Self {
+            manager: manager.into(),
+            ids: [id.to_owned()].into(),
+            parent: None,
+            is_terminating: false,
+        }
     }
 
     /// The field manager.
@@ -156,11 +164,8 @@ impl Owner {
             return ids.iter().any(|id| live.label(label) == Some(id));
         }
         let Some((parent, _)) = self.parent.as_deref() else { return false };
-        let references = entry["fieldsV1"]["f:metadata"]["f:ownerReferences"].as_object();
-        let mut references =
-            references.into_iter().flatten().filter_map(|(name, _)| item_key(name));
         let is_address = |id: &String| live.annotation(names::PARENT) == Some(&address(parent, id));
-        references.any(|key| key.get("uid").is_some_and(|uid| *uid == ids[0]))
+        applied_owner_uids(entry).any(|uid| uid == ids[0])
             || (holds(entry, &["metadata", "annotations", names::PARENT])
                 && ids.iter().any(is_address))
     }
@@ -171,13 +176,41 @@ pub fn owner_label(owner: &Owner) -> (&'static str, &[String]) {
     (if owner.parent.is_some() { names::OWNER } else { names::SET_MEMBER }, &owner.ids)
 }
 
-/// Whether `live` has the marks of this set and belongs to nobody, as after the restore of a
-/// backup. It may also be a copy of a member.
+/// The key under which a cache finds `object` for its owner: one of the owner's [`index_keys`].
+/// A child's key leaves out the uid, so that a restored parent finds the child too.
+pub fn index_key(object: &Object) -> Option<&str> {
+    marked_identity(object).or(object.label(names::OWNER)).or(object.label(names::SET_MEMBER))
+}
+
+/// The [`index_key`]s of the objects that may be the owner's, or [restored](is_restored).
+pub fn index_keys(owner: &Owner) -> impl Iterator<Item = String> {
+    owner.ids.iter().cloned().chain(owner.parent.as_deref().map(|(parent, _)| address(parent, "")))
+}
+
+/// The parent's address without its id, if the child's label and annotation agree on that id.
+pub(crate) fn marked_identity(child: &Object) -> Option<&str> {
+    let identity = child.annotation(names::PARENT)?.strip_suffix(child.label(names::OWNER)?)?;
+    identity.ends_with('/').then_some(identity)
+}
+
+/// Whether the marks of `live` name the owner, although nothing proves that it is the owner's, and
+/// nobody else controls it. A restored backup leaves objects so, as do `--cascade=orphan` and
+/// cleared `managedFields`. So does copying an object, which is why this permits no delete.
 pub fn is_restored(owner: &Owner, live: &Object) -> bool {
-    owner.is_set()
-        && live.label(names::SET_MEMBER) == Some(&owner.ids[0])
-        && live.annotation(names::SET).is_some()
-        && owner.claim(live) == Claim::Nobody
+    let Some((parent, _)) = owner.parent.as_deref() else {
+        return live.label(names::SET_MEMBER) == Some(&owner.ids[0])
+            && live.annotation(names::SET).is_some()
+            && owner.claim(live) == Claim::Nobody;
+    };
+    let Some(id) = live.label(names::OWNER) else { return false };
+    // The garbage collector is about to delete what still refers to an earlier parent. And a
+    // delete hook must not take an earlier parent's finished backup Job for its own.
+    let is_available =
+        owner.ids.iter().any(|ours| ours == id) || !(live.is_owned_by(id) || owner.is_terminating);
+    is_available
+        && marked_identity(live) == Some(&address(parent, ""))
+        && label_applier(live, &owner.manager).is_none_or(|it| it["manager"] == *owner.manager)
+        && matches!(owner.claim(live), Claim::Nobody | Claim::Manager(_))
 }
 
 /// Whether Kubernetes allows an owner reference from `child`, and so can collect it.
@@ -214,7 +247,7 @@ fn rival(live: &Object) -> Option<&str> {
     let applied_mark = |entry: &&Value| {
         entry["operation"] == "Apply" && holds(entry, &["metadata", "labels", names::OWNER])
     };
-    items(&live.metadata()["managedFields"]).iter().find(applied_mark)?["manager"].as_str()
+    entries(live).iter().find(applied_mark)?["manager"].as_str()
 }
 
 fn address(parent: &ObjectKey, id: &str) -> String {
@@ -273,6 +306,46 @@ mod tests {
         ];
         for (case, owner, live, expected) in cases {
             assert_eq!(owner.claim(&live), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn an_object_is_restored_if_its_marks_name_the_parent_and_nobody_controls_it() {
+        use Lifetime::{Bound, Kept};
+        let (earlier, now) = (parent("small", "1"), parent("small", "2"));
+        let deleted = Owner { is_terminating: true, ..now.clone() };
+        let restored = |owner: &Owner, lifetime, manager, operation, references: Value| {
+            let mut child = child(owner, "yard", lifetime, manager, operation);
+            child.metadata_mut().insert("ownerReferences".into(), references);
+            child
+        };
+        let bare = |owner, lifetime, manager, operation| {
+            restored(owner, lifetime, manager, operation, json!([]))
+        };
+        let referring = |reference| restored(&earlier, Bound, "us", "Apply", json!([reference]));
+        let mut label_only = bare(&earlier, Bound, "backup", "Update");
+        label_only.metadata_mut().remove("annotations");
+        let sibling = parent("large", "3");
+        #[rustfmt::skip]
+        let cases = [
+            ("with managedFields", &now, bare(&earlier, Bound, "us", "Apply"), true),
+            ("without them", &now, bare(&earlier, Bound, "backup", "Update"), true),
+            ("under the same parent", &now, bare(&now, Bound, "backup", "Update"), true),
+            ("kept", &now, bare(&earlier, Kept, "backup", "Update"), true),
+            ("kept, by server-side apply", &now, bare(&earlier, Kept, "kubectl", "Apply"), true),
+            ("with a reference to the new parent", &now, referring(json!({"uid": "2", "controller": true})), true),
+            ("with one to the earlier parent", &now, referring(json!({"uid": "1"})), false),
+            ("with another controller", &now, referring(json!({"uid": "9", "controller": true})), false),
+            ("another reconciler's", &now, bare(&earlier, Bound, "them", "Apply"), false),
+            ("a sibling's", &now, bare(&sibling, Bound, "backup", "Update"), false),
+            ("a copied label", &now, label_only, false),
+            ("provably ours", &now, bare(&now, Bound, "us", "Apply"), false),
+            ("for a parent that is being deleted", &deleted, bare(&earlier, Bound, "us", "Apply"), false),
+        ];
+        for (case, owner, live, expected) in cases {
+            assert_eq!(is_restored(owner, &live), expected, "{case}");
+            let is_indexed = index_keys(owner).any(|key| index_key(&live) == Some(&key));
+            assert!(is_indexed || !expected, "{case}");
         }
     }
 

@@ -103,7 +103,7 @@ impl Index {
         self.entries.values().filter(|entry| !entry.buried).map(|entry| &entry.object)
     }
 
-    pub(super) fn labelled(&self, owner: &str) -> impl Iterator<Item = &Cached> {
+    pub(super) fn labelled(&self, owner: &str) -> impl Iterator<Item = &Cached> + use<'_> {
         self.by_owner.get(owner).into_iter().flatten().filter_map(|name| self.get(name))
     }
 

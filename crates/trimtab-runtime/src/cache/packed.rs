@@ -4,7 +4,10 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::{Map, Value, value::RawValue};
-use trimtab_core::{Object, ObjectKey, internal::ownership::named_parent, names};
+use trimtab_core::{
+    Object, ObjectKey,
+    internal::ownership::{index_key, named_parent},
+};
 
 use super::{Cached, Name, text::Text};
 use crate::{Kind, read::with_kind};
@@ -38,7 +41,7 @@ impl Packed {
             generation: head.generation(),
             outdated: head.generation() != observed,
             terminating: head.is_terminating(),
-            owner: head.label(names::OWNER).or(head.label(names::SET_MEMBER)).map(Into::into),
+            owner: index_key(head).map(Into::into),
             parent: named_parent(head),
             json: Text::Plain(json),
         }

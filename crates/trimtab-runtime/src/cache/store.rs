@@ -10,7 +10,7 @@ use kube::core::Selector;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
-use trimtab_core::{Object, ObjectKey, Owner, internal::ownership::owner_label};
+use trimtab_core::{Object, ObjectKey, Owner, internal::ownership::index_keys};
 
 use super::{
     Cached, Event, Name, Scope, Writer,
@@ -152,10 +152,10 @@ impl Store {
         }
     }
 
-    /// The objects that carry `owner`'s label, which does not prove them its own.
+    /// The objects whose marks name `owner`, which does not prove them its own.
     pub(crate) fn labelled(&self, owner: &Owner) -> Vec<Cached> {
         let index = self.shared.index.lock();
-        owner_label(owner).1.iter().flat_map(|id| index.labelled(id)).cloned().collect()
+        index_keys(owner).flat_map(|key| index.labelled(&key)).cloned().collect()
     }
 
     /// Calls `listener` for each later change. It must be quick and must not block.

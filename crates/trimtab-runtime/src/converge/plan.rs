@@ -156,8 +156,12 @@ impl Convergence {
         if !refusals.is_empty() {
             Box::pin(defer(&self.cluster, &mut plan, refusals)).await?;
         }
+        // A create-once object keeps all that it has, so none of its fields is left over.
+        let names_fields = asks && !self.policy.create_once;
         let is_restored = |change: &&mut Change| {
-            asks && change.adopts() && change.live().is_some_and(|it| is_restored(&self.owner, it))
+            names_fields
+                && change.adopts()
+                && change.live().is_some_and(|it| is_restored(&self.owner, it))
         };
         let restored = plan.entries_mut().iter_mut().filter(is_restored);
         all(restored.map(|change| dry_run::note_restored_fields(&self.cluster, change)).collect())
@@ -198,6 +202,7 @@ impl Convergence {
             // Nothing is written to it; its successor is made once it has gone.
             _ if live.is_terminating() => Ok(false),
             Claim::Predecessor => Err(Error::Uncollected(key())),
+            _ if is_restored(&self.owner, live) => Ok(true),
             Claim::Manager(manager) if former.contains(&manager.as_str()) => Ok(true),
             Claim::Manager(manager) => Err(Error::Foreign {
                 key: key().into(),
@@ -205,9 +210,7 @@ impl Convergence {
             }),
             Claim::Other(owner) => Err(Error::Foreign { key: key().into(), owner }),
             Claim::Nobody
-                if self.policy.adopt
-                    || is_restored(&self.owner, live)
-                    || has_manager(live, self.owner.manager(), &former) =>
+                if self.policy.adopt || has_manager(live, self.owner.manager(), &former) =>
             {
                 Ok(true)
             }

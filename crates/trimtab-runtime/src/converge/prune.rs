@@ -11,6 +11,7 @@ use trimtab_core::{
         },
         ownership::{is_kept, is_restored, owner_label},
     },
+    names,
 };
 
 use super::{Applied, CONCURRENCY, Convergence, in_order};
@@ -182,9 +183,11 @@ impl Convergence {
     /// Whoever planned the delete has judged the controller that the object had then.
     fn reason_to_spare(&self, live: &Object, planned: &Object) -> Option<String> {
         let owner = &self.owner;
-        if !(self.is_ours(live) || (self.policy.adopt && is_restored(owner, live)))
-            || is_kept(owner, live)
-        {
+        // Only a set deletes what it cannot prove its own, and only when its user asks for that.
+        let is_adopted = self.policy.adopt
+            && owner_label(owner).0 == names::SET_MEMBER
+            && is_restored(owner, live);
+        if !(self.is_ours(live) || is_adopted) || is_kept(owner, live) {
             return Some("no longer ours to delete".into());
         }
         let controller = foreign_controller(owner, live);

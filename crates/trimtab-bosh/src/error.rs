@@ -2,6 +2,9 @@ use trimtab_core::yaml;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// What is wrong and its remedy, in words that follow the name of what it is about.
+pub(crate) type Problem = String;
+
 /// Input that cannot be used. The message names the place, the cause and the remedy, and no value.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -89,4 +92,12 @@ impl Error {
 pub(crate) fn quoted(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let names: Vec<_> = names.into_iter().map(|name| format!("{:?}", name.as_ref())).collect();
     if names.is_empty() { "none".to_owned() } else { names.join(", ") }
+}
+
+/// The operator's error for input that only an edit can mend.
+#[cfg(feature = "operator")]
+pub(crate) fn invalid(
+    problem: impl Into<Box<dyn std::error::Error + Send + Sync>>,
+) -> trimtab_controller::Error {
+    trimtab_controller::Error::permanent(problem).with_reason("Invalid")
 }

@@ -1,5 +1,7 @@
 //! Typed reading of YAML. serde's errors quote the value that did not fit; these give its path.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::Value;
 use trimtab_core::{internal::text::printable, yaml};
 
@@ -91,6 +93,30 @@ impl<'a> Field<'a> {
         items.iter().enumerate().map(item).map(|item| read(&item)).collect()
     }
 
+    /// Reads the list at `key` into a map by each item's `id`.
+    pub(crate) fn indexed<T>(
+        &self,
+        key: &str,
+        id: &str,
+        read: impl Fn(&Self) -> Result<T>,
+    ) -> Result<BTreeMap<String, T>> {
+        let items = self.each(key, |item| Ok((item.get(id)?.text()?, read(item)?)))?;
+        self.distinct(key, items.iter().map(|(id, _)| id))?;
+        Ok(items.into_iter().collect())
+    }
+
+    /// The entry of the top-level list `section` that this names.
+    pub(crate) fn look_up<T: Clone>(
+        &self,
+        section: &str,
+        listed: &BTreeMap<String, T>,
+    ) -> Result<T> {
+        listed.get(&self.text()?).cloned().ok_or_else(|| {
+            let known = quoted(listed.keys());
+            self.error(format!("names nothing under /{section} (which has {known}); add it there"))
+        })
+    }
+
     pub(crate) fn entries(&self) -> Result<Vec<(&'a str, Self)>> {
         match self.value {
             Value::Null => Ok(Vec::new()),
@@ -115,7 +141,7 @@ impl<'a> Field<'a> {
         key: &str,
         names: impl IntoIterator<Item = &'n String>,
     ) -> Result<()> {
-        let mut seen = std::collections::BTreeSet::new();
+        let mut seen = BTreeSet::new();
         match names.into_iter().find(|&name| !seen.insert(name)) {
             Some(name) => Err(self.get(key)?.error(format!("has {name:?} twice; remove one"))),
             None => Ok(()),

@@ -117,7 +117,7 @@ impl VarFlags {
         self.given.sort_by_key(|&(flag, ..)| flag);
         let mut given = json!({});
         for (_, name, value) in self.given {
-            *slot(&mut given, &name)? = value;
+            *field_mut(&mut given, &name)? = value;
         }
         if let Value::Object(given) = given {
             store.0.extend(given);
@@ -126,7 +126,8 @@ impl VarFlags {
     }
 }
 
-fn slot<'v>(mut node: &'v mut Value, name: &str) -> Result<&'v mut Value> {
+/// The place that a dotted `name` has in `node`, with the maps on the way created.
+pub(crate) fn field_mut<'v>(mut node: &'v mut Value, name: &str) -> Result<&'v mut Value> {
     let fail = |problem| Err(Error::invalid(format!("variable {name:?}"), problem));
     for (depth, part) in name.split('.').enumerate() {
         if depth == MAX_DEPTH {

@@ -61,20 +61,12 @@ impl Path {
                 return Err(format!("has more than {MAX_DEPTH} parts; shorten it"));
             }
             let previous = parts.last();
-            if previous
-                .is_some_and(|part| part.insert.is_some() || part.selector == Selector::Append)
-            {
+            if previous.is_some_and(Part::inserts) {
                 return Err("goes on after -, :before or :after; end it there".to_owned());
             }
             parts.push(Part::read(text, previous.is_some_and(|part| part.optional))?);
         }
         Ok(Self { parts })
-    }
-
-    /// Whether the path names a gap between list items, which only `replace` can use.
-    pub(crate) fn inserts(&self) -> bool {
-        let last = self.parts.last();
-        last.is_some_and(|part| part.insert.is_some() || part.selector == Selector::Append)
     }
 
     /// The first `length` parts, for a message.
@@ -87,6 +79,11 @@ impl Path {
 }
 
 impl Part {
+    /// Whether it names a place between list items, which only `replace` can use.
+    pub(crate) fn inserts(&self) -> bool {
+        self.insert.is_some() || self.selector == Selector::Append
+    }
+
     fn read(text: &str, after_optional: bool) -> Result<Self, String> {
         let mut pieces = text.split(':');
         let written = pieces.next().unwrap_or_default();
@@ -104,7 +101,7 @@ impl Part {
         for modifier in pieces {
             if matches!(selector, Selector::Key(_) | Selector::Append) {
                 return Err(format!(
-                    "has a colon in {text:?}, which is no index or match; write a colon in a key as ~7"
+                    "has a colon in {text:?}, which is not an index or a match; write a colon in a key as ~7"
                 ));
             }
             match modifier {
@@ -137,8 +134,9 @@ impl FromStr for Path {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        Self::read(text)
-            .map_err(|problem| Error::invalid(format!("path {text:?}"), format!("it {problem}")))
+        Self::read(text).map_err(|problem| {
+            Error::invalid(format!("path {text:?}"), format!("the path {problem}"))
+        })
     }
 }
 

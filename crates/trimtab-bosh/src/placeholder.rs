@@ -1,5 +1,6 @@
 //! The syntax of `((placeholders))`.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use serde_json::Value;
@@ -53,17 +54,15 @@ fn reference(text: &str) -> (&str, &str) {
     text.split_at(text.find(|c| !in_name(c)).unwrap_or(text.len()))
 }
 
-/// Calls `visit` with the variable of each placeholder in the keys and values of `value`.
-pub(crate) fn variables<'a>(value: &'a Value, visit: &mut impl FnMut(&'a str)) {
+/// The variable of each placeholder in the keys and values of `value`.
+pub(crate) fn variables(value: &Value) -> BTreeSet<&str> {
+    let in_text = |text| scan(text).map(|found| found.variable());
     match value {
-        Value::String(text) => scan(text).for_each(|found| visit(found.variable())),
-        Value::Array(items) => items.iter().for_each(|item| variables(item, visit)),
+        Value::String(text) => in_text(text).collect(),
+        Value::Array(items) => items.iter().flat_map(variables).collect(),
         Value::Object(map) => {
-            for (key, value) in map {
-                scan(key).for_each(|found| visit(found.variable()));
-                variables(value, visit);
-            }
+            map.iter().flat_map(|(key, it)| in_text(key).chain(variables(it))).collect()
         }
-        _ => {}
+        _ => BTreeSet::new(),
     }
 }

@@ -5,6 +5,7 @@ use trimtab_core::yaml::MAX_BYTES;
 
 use crate::error::{Error, Result, quoted};
 use crate::field::type_of;
+use crate::ops::walk::position;
 use crate::placeholder::{self, Placeholder};
 use crate::vars::Vars;
 
@@ -83,13 +84,9 @@ impl<'a> Substitution<'a> {
         let fail = |problem| Error::variable(self.file, placeholder.variable(), problem);
         for field in placeholder.fields() {
             let child = match value {
-                Value::Array(items) => field.parse().ok().and_then(|index: isize| {
-                    items.get(if index < 0 {
-                        items.len().checked_add_signed(index)?
-                    } else {
-                        index.unsigned_abs()
-                    })
-                }),
+                Value::Array(items) => {
+                    field.parse().ok().and_then(|index| items.get(position(items, index)?))
+                }
                 other => other.get(field),
             };
             value = child.ok_or_else(|| {

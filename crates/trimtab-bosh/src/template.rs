@@ -4,12 +4,12 @@ use std::fmt;
 use serde_json::Value;
 
 use crate::error::Result;
-use crate::field::{self, Field};
+use crate::generate::Declarations;
 use crate::interpolated::Interpolated;
 use crate::ops::Ops;
 use crate::substitute::Substitution;
 use crate::vars::Vars;
-use crate::{generate, placeholder};
+use crate::{field, placeholder};
 
 /// A manifest, or any other YAML document, whose placeholders are not filled in yet.
 ///
@@ -18,14 +18,6 @@ use crate::{generate, placeholder};
 pub struct Template {
     pub(crate) source: String,
     value: Value,
-}
-
-/// An entry of `variables:`.
-pub(crate) struct Declaration<'a> {
-    pub(crate) name: String,
-    /// The type. Without one, the user supplies the value.
-    pub(crate) kind: Option<String>,
-    pub(crate) options: &'a Value,
 }
 
 impl Template {
@@ -42,13 +34,13 @@ impl Template {
 
     /// The names under `variables:`.
     pub fn declared(&self) -> Result<BTreeSet<String>> {
-        Ok(self.declarations()?.into_iter().map(|declaration| declaration.name).collect())
+        Ok(self.declarations()?.entries.into_iter().map(|declaration| declaration.name).collect())
     }
 
     /// The variables that a placeholder or a certificate's `ca` names, but `variables:` does not.
     pub fn undeclared(&self) -> Result<BTreeSet<String>> {
-        let declarations = self.declarations()?;
-        let mut names = self.referenced();
+        let declarations = self.declarations()?.entries;
+        let mut names = placeholder::variables(&self.value);
         let authorities = declarations.iter().filter_map(|entry| entry.options["ca"].as_str());
         names.extend(
             authorities.filter(|ca| !ca.is_empty() && placeholder::scan(ca).next().is_none()),
@@ -73,7 +65,7 @@ impl Template {
     ///
     /// An unknown type or option, a CA that is missing or unusable, or a cycle.
     pub fn generate(&self, known: &Vars) -> Result<Vars> {
-        generate::missing(&self.source, &self.declarations()?, known)
+        self.declarations()?.generate(known)
     }
 
     /// The certificates in `known` whose CA has changed, is gone, or is itself among them.
@@ -85,7 +77,7 @@ impl Template {
         known: &Vars,
         replaceable: impl Fn(&str) -> bool,
     ) -> Result<BTreeSet<String>> {
-        generate::outdated(&self.source, &self.declarations()?, known, &replaceable)
+        self.declarations()?.outdated(known, replaceable)
     }
 
     /// Fills in the placeholders that `vars` knows, and drops the entries of `variables:` that have
@@ -95,10 +87,10 @@ impl Template {
     ///
     /// A variable lacks the field that a placeholder names, or does not fit inside a string.
     pub fn interpolate(&self, vars: &Vars) -> Result<Interpolated> {
-        let declarations = self.declarations()?;
+        let declarations = self.declarations()?.entries;
         let mut value = Substitution::new(&self.source, vars).value(&self.value)?;
 
-        let mut wanted = self.referenced();
+        let mut wanted = placeholder::variables(&self.value);
         wanted.extend(declarations.iter().map(|declaration| declaration.name.as_str()));
         let missing = wanted.iter().filter(|name| vars.get(name).is_none());
         let missing = missing.map(|&name| name.to_owned()).collect();
@@ -117,28 +109,8 @@ impl Template {
         Ok(Interpolated { source: self.source.clone(), value, missing, unused })
     }
 
-    fn referenced(&self) -> BTreeSet<&str> {
-        let mut names = BTreeSet::new();
-        placeholder::variables(&self.value, &mut |name| {
-            names.insert(name);
-        });
-        names
-    }
-
-    pub(crate) fn declarations(&self) -> Result<Vec<Declaration<'_>>> {
-        if !self.value.is_object() {
-            return Ok(Vec::new());
-        }
-        let root = Field::root(&self.source, &self.value);
-        let declarations = root.each("variables", |entry| {
-            Ok(Declaration {
-                name: entry.get("name")?.text()?,
-                kind: entry.optional("type", Field::text)?.filter(|kind| !kind.is_empty()),
-                options: entry.get("options")?.value,
-            })
-        })?;
-        root.distinct("variables", declarations.iter().map(|declaration| &declaration.name))?;
-        Ok(declarations)
+    pub(crate) fn declarations(&self) -> Result<Declarations<'_>> {
+        Declarations::read(&self.source, &self.value)
     }
 }
 

@@ -4,11 +4,11 @@ use rsa::PrivateKey;
 use rsa::pkcs1::DecodeRsaPrivateKey;
 use rsa::pkcs8::DecodePrivateKey;
 use serde_json::Value;
-use x509_cert::der::DecodePem;
+use x509_cert::der::Decode;
 use x509_cert::ext::pkix::BasicConstraints;
 use x509_cert::{Certificate, SubjectPublicKeyInfo, Version};
 
-use super::Problem;
+use crate::error::Problem;
 use crate::vars::Vars;
 
 pub(super) struct Authority {
@@ -23,11 +23,11 @@ impl Authority {
         let certificate = certificate(&value["certificate"])
             .ok_or_else(|| unusable("whose field certificate is missing or not PEM; correct it"))?;
         let key = first_block(&value["private_key"])
-            .and_then(|pem| {
-                PrivateKey::from_pkcs1_pem(&pem).ok().or_else(|| PrivateKey::from_pkcs8_pem(&pem).ok())
+            .and_then(|der| {
+                PrivateKey::from_pkcs1_der(&der).ok().or_else(|| PrivateKey::from_pkcs8_der(&der).ok())
             })
             .ok_or_else(|| {
-                unusable("whose field private_key is missing or no unencrypted RSA key in PEM; correct it")
+                unusable("whose field private_key is missing or not an unencrypted RSA key in PEM; correct it")
             })?;
 
         let content = certificate.tbs_certificate();
@@ -54,16 +54,12 @@ pub(super) fn same(recorded: &Value, current: &Value) -> bool {
 }
 
 fn certificate(pem: &Value) -> Option<Certificate> {
-    Certificate::from_pem(first_block(pem)?).ok()
+    Certificate::from_der(&first_block(pem)?).ok()
 }
 
-/// The first block of a PEM text, which may be a chain, indented, or between comments.
-fn first_block(pem: &Value) -> Option<String> {
+/// The content of the first block of a PEM text, which may be a chain, indented, or between comments.
+fn first_block(pem: &Value) -> Option<Vec<u8>> {
     let lines = pem.as_str()?.lines().map(str::trim).filter(|line| !line.is_empty());
     let lines: Vec<_> = lines.skip_while(|line| !line.starts_with("-----BEGIN")).collect();
-    let end = lines.iter().position(|line| line.starts_with("-----END"))?;
-    // The decoder insists on lines of 64 characters; other tools write 76, or one long line.
-    let body = lines.get(1..end)?.concat();
-    let body: Vec<_> = body.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
-    Some(format!("{}\n{}\n{}\n", lines[0], body.join("\n"), lines[end]))
+    pem::parse(lines.join("\n")).ok().map(pem::Pem::into_contents)
 }

@@ -28,8 +28,8 @@ use x509_cert::time::Validity;
 use x509_cert::{Certificate, SubjectPublicKeyInfo, TbsCertificate};
 
 use super::authority::Authority;
-use super::{Problem, keys};
-use crate::error::Result;
+use super::keys;
+use crate::error::{Problem, Result};
 use crate::field::Field;
 use crate::vars::Vars;
 

@@ -11,8 +11,7 @@ use serde_json::{Value, json};
 use ssh_key::Mpint;
 use ssh_key::public::RsaPublicKey;
 
-use super::Problem;
-use crate::error::Result;
+use crate::error::{Problem, Result};
 use crate::field::Field;
 
 /// Reads the option `key_length`.

@@ -4,8 +4,8 @@ use rand::RngExt;
 use serde_json::{Value, json};
 
 use super::certificate::Request;
-use super::{Problem, keys};
-use crate::error::Result;
+use super::keys;
+use crate::error::{Problem, Result};
 use crate::field::Field;
 use crate::vars::Vars;
 

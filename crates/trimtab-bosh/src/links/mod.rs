@@ -1,15 +1,16 @@
 //! Links: how one job learns the addresses and settings of another.
 
 mod resolve;
-pub(crate) mod spec;
+mod spec;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
+use self::resolve::GroupJob;
 pub use self::spec::JobSpecs;
 use crate::error::Result;
-use crate::manifest::{Manifest, Properties};
+use crate::manifest::{Instance, Link, Manifest};
+use crate::names;
 
 /// The resolved links of every job, and the instances of every group.
 ///
@@ -36,30 +37,6 @@ pub struct Links {
     instances: BTreeMap<String, Arc<[Instance]>>,
 }
 
-/// What a consumer is told.
-#[derive(Clone, PartialEq)]
-#[non_exhaustive]
-pub struct Link {
-    /// The group and the job that provide it; none for a link written out in the manifest.
-    pub provider: Option<(String, String)>,
-    /// The DNS name of all instances. A link written out in the manifest may have none.
-    pub address: Option<String>,
-    /// The provider's instances.
-    pub instances: Arc<[Instance]>,
-    /// Those of the provider's properties that its spec shares.
-    pub properties: Properties,
-}
-
-/// One instance of a group.
-#[derive(Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Instance {
-    /// From 0, which is the bootstrap instance.
-    pub index: u32,
-    /// Its DNS name.
-    pub address: String,
-}
-
 impl Links {
     /// Resolves the links of a deployment whose groups run in `namespace`, under the
     /// [names](crate::names::groups) that follow from `deployment`.
@@ -77,7 +54,27 @@ impl Links {
         deployment: &str,
         namespace: &str,
     ) -> Result<Self> {
-        resolve::links(manifest, specs, deployment, namespace)
+        let services = names::groups(deployment, manifest)?;
+        let mut links = Self { consumed: BTreeMap::new(), instances: BTreeMap::new() };
+        let (mut members, mut offers) = (Vec::new(), Vec::new());
+        for group in &manifest.groups {
+            let service = &services[&group.name];
+            let address = format!("{service}.{namespace}.svc");
+            let instances: Arc<[Instance]> = (0..group.instances)
+                .map(|index| Instance { index, address: format!("{service}-{index}.{address}") })
+                .collect();
+            for job in &group.jobs {
+                let member = GroupJob { manifest, group, job, spec: specs.of(job) };
+                offers.extend(member.offers(&address, &instances)?);
+                members.push(member);
+            }
+            links.instances.insert(group.name.clone(), instances);
+        }
+        for member in members {
+            let key = (member.group.name.clone(), member.job.name.clone());
+            links.consumed.insert(key, member.consumed(&offers)?);
+        }
+        Ok(links)
     }
 
     /// The links of one job, by the name that the job knows them under.
@@ -93,19 +90,5 @@ impl Links {
     /// The instances of one group.
     pub fn instances(&self, group: &str) -> &[Instance] {
         self.instances.get(group).map_or(&[], |instances| instances)
-    }
-}
-
-/// Leaves out the address, which may come from a variable.
-impl fmt::Debug for Link {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Link").field("provider", &self.provider).finish_non_exhaustive()
-    }
-}
-
-/// Leaves out the address, which may come from a variable.
-impl fmt::Debug for Instance {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Instance").field("index", &self.index).finish_non_exhaustive()
     }
 }

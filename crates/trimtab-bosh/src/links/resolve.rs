@@ -5,15 +5,13 @@ use std::sync::Arc;
 
 use trimtab_core::internal::text::printable;
 
-use super::spec::{Consumed, JobSpecs, Provided, Spec};
-use super::{Instance, Link, Links};
+use super::spec::{Consumed, Spec, shared_properties};
 use crate::error::{Error, Result, quoted};
-use crate::manifest::job::{Consume, Provide};
-use crate::manifest::{InstanceGroup, Job, Manifest};
-use crate::names;
+use crate::manifest::link::{Consume, Provide, Provided};
+use crate::manifest::{Instance, InstanceGroup, Job, Link, Manifest};
 
 /// A link that a job offers.
-struct Offer<'a> {
+pub(super) struct Offer<'a> {
     name: &'a str,
     alias: Option<&'a str>,
     /// The type, which only a spec tells.
@@ -22,51 +20,26 @@ struct Offer<'a> {
 }
 
 /// A job in its group.
-struct Site<'a> {
-    manifest: &'a Manifest,
-    group: &'a InstanceGroup,
-    job: &'a Job,
-    spec: Option<&'a Spec>,
+pub(super) struct GroupJob<'a> {
+    pub(super) manifest: &'a Manifest,
+    pub(super) group: &'a InstanceGroup,
+    pub(super) job: &'a Job,
+    pub(super) spec: Option<&'a Spec>,
 }
 
-pub(super) fn links(
-    manifest: &Manifest,
-    specs: &JobSpecs,
-    deployment: &str,
-    namespace: &str,
-) -> Result<Links> {
-    let services = names::groups(deployment, manifest)?;
-    let mut links = Links { consumed: BTreeMap::new(), instances: BTreeMap::new() };
-    let (mut sites, mut offers) = (Vec::new(), Vec::new());
-    for group in &manifest.groups {
-        let service = &services[&group.name];
-        let address = format!("{service}.{namespace}.svc");
-        let instances: Arc<[Instance]> = (0..group.instances)
-            .map(|index| Instance { index, address: format!("{service}-{index}.{address}") })
-            .collect();
-        for job in &group.jobs {
-            let site = Site { manifest, group, job, spec: specs.of(job) };
-            offers.extend(site.offers(&address, &instances)?);
-            sites.push(site);
-        }
-        links.instances.insert(group.name.clone(), instances);
-    }
-    for site in sites {
-        let key = (site.group.name.clone(), site.job.name.clone());
-        links.consumed.insert(key, site.consumed(&offers)?);
-    }
-    Ok(links)
-}
-
-impl<'a> Site<'a> {
-    fn offers(&self, address: &str, instances: &Arc<[Instance]>) -> Result<Vec<Offer<'a>>> {
-        let wiring = &self.job.wiring;
-        let declared = self.spec.iter().flat_map(|spec| &spec.provides).chain(&wiring.custom);
+impl<'a> GroupJob<'a> {
+    pub(super) fn offers(
+        &self,
+        address: &str,
+        instances: &Arc<[Instance]>,
+    ) -> Result<Vec<Offer<'a>>> {
+        let written = &self.job.links;
+        let declared = self.spec.iter().flat_map(|spec| &spec.provides).chain(&written.custom);
         let declared: BTreeMap<&str, &Provided> =
             declared.map(|link| (&*link.name, link)).collect();
         let mut offers = Vec::new();
-        for name in self.names(&declared, &wiring.provides)? {
-            let alias = match wiring.provides.get(name) {
+        for name in self.names(&declared, &written.provides)? {
+            let alias = match written.provides.get(name) {
                 Some(Provide::Off) => continue,
                 Some(Provide::On { alias }) => alias.as_deref(),
                 None => None,
@@ -77,7 +50,7 @@ impl<'a> Site<'a> {
                 address: Some(address.to_owned()),
                 instances: instances.clone(),
                 properties: declared
-                    .map(|link| link.properties(self.job, self.spec))
+                    .map(|link| shared_properties(link, self.job, self.spec))
                     .unwrap_or_default(),
             };
             offers.push(Offer { name, alias, kind: declared.map(|link| &*link.kind), link });
@@ -85,8 +58,8 @@ impl<'a> Site<'a> {
         Ok(offers)
     }
 
-    fn consumed(&self, offers: &[Offer<'_>]) -> Result<BTreeMap<String, Link>> {
-        let written = &self.job.wiring.consumes;
+    pub(super) fn consumed(&self, offers: &[Offer<'_>]) -> Result<BTreeMap<String, Link>> {
+        let written = &self.job.links.consumes;
         let declared = self.spec.iter().flat_map(|spec| &spec.consumes);
         let declared: BTreeMap<&str, &Consumed> =
             declared.map(|link| (&*link.name, link)).collect();

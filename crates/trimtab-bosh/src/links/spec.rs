@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use trimtab_core::yaml::MAX_DEPTH;
 
 use crate::error::{Error, Result};
 use crate::field::{self, Field};
-use crate::manifest::{Job, Properties};
+use crate::flags::field_mut;
+use crate::manifest::{Job, Properties, link::Provided};
 
 /// The files `jobs/NAME/spec` of releases, which declare the links that a manifest leaves implicit.
 ///
@@ -33,14 +33,6 @@ pub(super) struct Consumed {
     pub(super) name: String,
     pub(super) kind: String,
     pub(super) optional: bool,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Provided {
-    pub(super) name: String,
-    pub(super) kind: String,
-    /// The dotted names of the properties that consumers may see.
-    shared: Vec<String>,
 }
 
 impl JobSpecs {
@@ -83,32 +75,19 @@ impl JobSpecs {
     }
 }
 
-impl Provided {
-    pub(crate) fn read(link: &Field<'_>) -> Result<Self> {
-        let shared = link.each("properties", |property| match property.text()? {
-            name if name.split('.').count() <= MAX_DEPTH => Ok(name),
-            _ => Err(property.error(format!("has more than {MAX_DEPTH} parts; shorten it"))),
-        })?;
-        Ok(Self { name: link.get("name")?.text()?, kind: link.get("type")?.text()?, shared })
-    }
-
-    /// The shared properties: the job's own, or else the defaults of its spec, or else null.
-    pub(super) fn properties(&self, job: &Job, spec: Option<&Spec>) -> Properties {
-        let mut shared = json!({});
-        for name in &self.shared {
-            let value = match name.split('.').fold(job.properties.value(), |node, key| &node[key]) {
-                Value::Null => {
-                    spec.map_or(&Value::Null, |spec| &spec.definitions.value()[name]["default"])
-                }
-                own => own,
-            };
-            let slot = name.split('.').try_fold(&mut shared, |node, key| {
-                (node.is_object() || node.is_null()).then(|| &mut node[key])
-            });
-            if let Some(slot) = slot {
-                *slot = value.clone();
+/// The shared properties: the job's own, or else the defaults of its spec, or else null.
+pub(super) fn shared_properties(link: &Provided, job: &Job, spec: Option<&Spec>) -> Properties {
+    let mut shared = json!({});
+    for name in &link.shared {
+        let value = match name.split('.').fold(job.properties.value(), |node, key| &node[key]) {
+            Value::Null => {
+                spec.map_or(&Value::Null, |spec| &spec.definitions.value()[name]["default"])
             }
+            own => own,
+        };
+        if let Ok(slot) = field_mut(&mut shared, name) {
+            *slot = value.clone();
         }
-        Properties(Arc::new(shared))
     }
+    Properties(Arc::new(shared))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::read::is_errand;
+use super::group::is_errand;
 use super::{InstanceGroup, Job, Properties, Release};
 use crate::error::Result;
 use crate::field::Field;

@@ -1,13 +1,22 @@
 //! The typed manifest: what runs where, with add-ons placed and references checked.
 
 mod addon;
-mod disk;
-pub(crate) mod job;
-mod read;
+mod group;
+mod job;
+pub(crate) mod link;
+mod properties;
 
-pub use self::job::{Job, Properties};
+pub use self::group::{InstanceGroup, Stemcell};
+pub use self::job::{Job, Release};
+pub use self::link::{Instance, Link};
+pub use self::properties::Properties;
+use self::{addon::Addon, group::GroupDefaults};
 use crate::error::Result;
+use crate::field::Field;
 use crate::interpolated::Interpolated;
+
+const MAX_GROUPS: usize = 500;
+const MAX_JOBS: usize = 200;
 
 /// A deployment manifest. Keys that only mean something to virtual machines are left out.
 ///
@@ -35,52 +44,6 @@ pub struct Manifest {
     pub(crate) source: String,
 }
 
-/// Identical instances that run the same jobs.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct InstanceGroup {
-    /// Unique in the manifest.
-    pub name: String,
-    /// How many instances there are.
-    pub instances: u32,
-    /// Whether it runs only on request: `lifecycle: errand`.
-    pub errand: bool,
-    /// The availability zones.
-    pub azs: Vec<String>,
-    /// The names of its networks.
-    pub networks: Vec<String>,
-    /// The stemcell that its alias names.
-    pub stemcell: Option<Stemcell>,
-    /// The size of each instance's persistent disk, in MiB.
-    pub disk_mib: Option<u32>,
-    /// Its former names: those under `migrated_from`.
-    pub migrated_from: Vec<String>,
-    /// `update.serial`: its own, or the manifest's, or true.
-    pub serial: bool,
-    /// Its own jobs, then those of add-ons.
-    pub jobs: Vec<Job>,
-}
-
-/// An entry of `releases`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Release {
-    /// The name.
-    pub name: String,
-    /// The version.
-    pub version: String,
-}
-
-/// An entry of `stemcells`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stemcell {
-    /// The operating system, or the stemcell's name where it gives none.
-    pub os: String,
-    /// The version.
-    pub version: String,
-}
-
 impl Manifest {
     /// Reads the manifest. Properties may still hold placeholders, unless
     /// [`Interpolated::require_all_found`] has passed.
@@ -89,7 +52,29 @@ impl Manifest {
     ///
     /// A field has the wrong type, a name appears twice, or a release or stemcell is not listed.
     pub fn new(document: &Interpolated) -> Result<Self> {
-        read::manifest(&document.source, &document.value)
+        let root = Field::root(&document.source, &document.value);
+        let name = root.get("name")?.text()?;
+        let defaults = GroupDefaults::read(&root)?;
+        let addons = root.each("addons", |addon| Addon::read(addon, &defaults.releases))?;
+
+        // A misspelt key must not read as a deployment whose groups are all to be removed.
+        let listed = root.get("instance_groups")?;
+        if listed.value.as_array().is_none_or(|groups| groups.len() > MAX_GROUPS) {
+            return Err(listed.expected(&format!("a list of at most {MAX_GROUPS} groups")));
+        }
+        let groups = root.each("instance_groups", |field| {
+            let mut group = InstanceGroup::read(field, &defaults)?;
+            for addon in &addons {
+                addon.add_to(&mut group, &name);
+            }
+            if group.jobs.len() > MAX_JOBS {
+                return Err(field.error(format!("has more than {MAX_JOBS} jobs; split it")));
+            }
+            field.distinct("jobs", group.jobs.iter().map(|job| &job.name))?;
+            Ok(group)
+        })?;
+        root.distinct("instance_groups", groups.iter().map(|group| &group.name))?;
+        Ok(Self { name, groups, source: document.source.clone() })
     }
 
     /// The order of a rollout: each stage starts when the one before it is ready.

@@ -9,43 +9,38 @@ use trimtab_core::{Object, Plan};
 use trimtab_reconciler::Step;
 
 use super::{
-    BOSHDeployment, Context, Namer, Work, handed,
-    inputs::Sources,
-    invalid,
+    BOSHDeployment,
+    context::{Context, PassData, Sources, current_variables, earlier_result},
+    metadata::Metadata,
     variables::{self, Variables},
 };
-use crate::{Vars, generate};
+use crate::{Vars, error::invalid};
 
 /// How many credentials are generated before they are stored, which bounds the work that a crash
 /// or a timeout loses.
 const BATCH: usize = 16;
 
 pub(super) struct Credentials {
-    namer: Namer,
-    renews: bool,
+    pub(super) metadata: Metadata,
+    /// Whether it signs outdated certificates anew, in place of creating missing credentials.
+    pub(super) renews: bool,
 }
 
 impl Credentials {
-    pub(super) fn missing(namer: &Namer) -> Self {
-        Self { namer: namer.clone(), renews: false }
-    }
-
-    pub(super) fn outdated(namer: &Namer) -> Self {
-        Self { namer: namer.clone(), renews: true }
-    }
-
     fn has_work(&self, sources: &Sources, known: &Variables) -> Result<bool> {
         if self.renews {
             return Ok(!outdated(sources, known)?.is_empty());
         }
-        let declarations = sources.template.declarations().map_err(invalid)?;
+        let declarations = sources.template.declarations().map_err(invalid)?.entries;
         Ok(declarations.iter().any(|it| it.kind.is_some() && known.values.get(&it.name).is_none()))
     }
 
     fn secrets(&self, cx: &Context, sources: &Sources, values: &Vars) -> Result<Vec<Secret>> {
         let values = sources.secrets.iter().filter_map(|(name, it)| Some((it, values.get(name)?)));
         values
-            .map(|(secret, value)| self.namer.secret(cx.parent(), secret, variables::encode(value)))
+            .map(|(secret, value)| {
+                self.metadata.secret(cx.parent(), secret, variables::encode(value))
+            })
             .collect()
     }
 
@@ -66,12 +61,12 @@ impl Credentials {
             let unstored = || Error::retry(format!("Secret {secret} was not stored"));
             stored.push((name, change.and_then(|it| it.outcome()).ok_or_else(unstored)?.parse()?));
         }
-        known.learn(cx, sources, stored)?;
+        known.add_stored(cx.parent(), &sources.template, stored)?;
         Ok(done)
     }
 }
 
-impl Step<BOSHDeployment, Work> for Credentials {
+impl Step<BOSHDeployment, PassData> for Credentials {
     type Child = Secret;
 
     /// Only a preview desires anything: stand-ins for what `apply` would generate.
@@ -79,30 +74,28 @@ impl Step<BOSHDeployment, Work> for Credentials {
         if !cx.is_preview() {
             return Ok(Vec::new());
         }
-        let sources = handed(cx, |work| work.sources.clone())?;
-        let mut known = cx.data(|work| work.variables.clone());
+        let sources = earlier_result(cx, |pass| pass.sources.clone())?;
+        let mut known = cx.data(|pass| pass.variables.clone());
         if self.renews {
-            known.values.0.retain(|name, _| !known.foreseen.contains(name));
+            known.values.0.retain(|name, _| !known.to_renew.contains(name));
         } else {
             // Once a missing CA has its stand-in, nothing shows that it changes.
-            known.foreseen = outdated(&sources, &known)?;
+            known.to_renew = outdated(&sources, &known)?;
         }
-        let template = &sources.template;
-        let declarations = template.declarations().map_err(invalid)?;
-        let stand_ins = generate::stand_ins(&template.source, &declarations, &known.values);
-        let stand_ins = stand_ins.map_err(invalid)?;
+        let declarations = sources.template.declarations().map_err(invalid)?;
+        let stand_ins = declarations.stand_ins(&known.values).map_err(invalid)?;
         let secrets = self.secrets(cx, &sources, &stand_ins)?;
         known.values.merge(stand_ins);
-        cx.data(|work| work.variables = known);
+        cx.data(|pass| pass.variables = known);
         Ok(secrets)
     }
 
     async fn apply(&self, cx: &Context, mut done: Plan) -> Result<Plan> {
-        let sources = handed(cx, |work| work.sources.clone())?;
-        if !cx.data(|work| self.has_work(&sources, &work.variables))? {
+        let sources = earlier_result(cx, |pass| pass.sources.clone())?;
+        if !cx.data(|pass| self.has_work(&sources, &pass.variables))? {
             return Ok(done);
         }
-        let mut known = variables::current(cx, &sources, |_| true).await?;
+        let mut known = current_variables(cx, &sources, |_| true).await?;
         if self.renews {
             let outdated = outdated(&sources, &known)?;
             known.values.0.retain(|name, _| !outdated.contains(name));
@@ -110,7 +103,7 @@ impl Step<BOSHDeployment, Work> for Credentials {
         loop {
             let batch = next_batch(sources.clone(), known.values.clone()).await?;
             if batch.is_empty() {
-                cx.data(|work| work.variables = known);
+                cx.data(|pass| pass.variables = known);
                 return Ok(done);
             }
             if self.renews {
@@ -128,9 +121,9 @@ fn outdated(sources: &Sources, known: &Variables) -> Result<BTreeSet<String>> {
 
 /// Keys take seconds, and whoever has just supplied a CA may be supplying its certificates next.
 async fn confirm_replaceable(cx: &Context, sources: &Sources, batch: &Vars) -> Result<()> {
-    let now = variables::current(cx, sources, |name| batch.get(name).is_some()).await?;
+    let now = current_variables(cx, sources, |name| batch.get(name).is_some()).await?;
     match now.values.iter().find(|(name, _)| !now.replaceable.contains(*name)) {
-        // Its watch event starts the next pass.
+        // The watch event of the edit starts the next pass.
         Some((name, _)) => Err(Error::wait(format!("variable {name:?} has just been edited"))),
         None => Ok(()),
     }
@@ -138,9 +131,6 @@ async fn confirm_replaceable(cx: &Context, sources: &Sources, batch: &Vars) -> R
 
 /// No member of a batch depends on another, so nothing is stored that an unstored CA has signed.
 async fn next_batch(sources: Arc<Sources>, known: Vars) -> Result<Vars> {
-    let generate = move || {
-        let template = &sources.template;
-        generate::batch(&template.source, &template.declarations()?, &known, BATCH)
-    };
+    let generate = move || sources.template.declarations()?.batch(&known, BATCH);
     tokio::task::spawn_blocking(generate).await?.map_err(invalid)
 }

@@ -14,40 +14,22 @@ use trimtab_core::Plan;
 use trimtab_reconciler::Step;
 
 use super::{
-    BOSHDeployment, Context, Namer, State, Work, handed, image::ImageTemplate, invalid, state,
+    BOSHDeployment, State,
+    context::{Context, PassData, earlier_result},
+    group::{Group, KEY, groups},
+    metadata::Metadata,
+    state,
 };
-use crate::{Error, Instance, InstanceGroup, Job, Links, Manifest, names};
+use crate::{Instance, Job, Links, Manifest, error::invalid};
 
-pub(super) const KEY: &str = "group.json";
+pub(super) struct GroupData(pub(super) Metadata);
 
-/// An instance group with its names in Kubernetes, all checked before any group's data is written.
-pub(super) struct Group {
-    pub(super) spec: InstanceGroup,
-    /// The deployment's name in the manifest.
-    pub(super) deployment: String,
-    /// The name of its workload and Service.
-    pub(super) name: String,
-    /// The name of the Secret with its data.
-    pub(super) secret: String,
-    /// Its place in the rollout; none for an errand.
-    pub(super) stage: Option<usize>,
-    pub(super) containers: Vec<Container>,
-}
-
-pub(super) struct Container {
-    pub(super) name: String,
-    pub(super) job: String,
-    pub(super) image: String,
-}
-
-pub(super) struct Gather(pub(super) Namer);
-
-impl Step<BOSHDeployment, Work> for Gather {
+impl Step<BOSHDeployment, PassData> for GroupData {
     type Child = Secret;
 
     async fn desired(&self, cx: &Context) -> Result<Vec<Secret>> {
-        let sources = handed(cx, |work| work.sources.clone())?;
-        let full = handed(cx, |work| work.interpolated.take())?;
+        let sources = earlier_result(cx, |pass| pass.sources.clone())?;
+        let full = earlier_result(cx, |pass| pass.interpolated.take())?;
         let (name, namespace) =
             (cx.parent().name_any(), cx.parent().namespace().unwrap_or_default());
         let manifest = Manifest::new(&full).map_err(invalid)?;
@@ -55,7 +37,7 @@ impl Step<BOSHDeployment, Work> for Gather {
             Links::resolve(&manifest, &sources.specs, &name, &namespace).map_err(invalid)?;
         let mut groups = groups(&name, &manifest, &sources.images).map_err(invalid)?;
 
-        let stored = cx.data(|work| std::mem::take(&mut work.stored_data));
+        let stored = cx.data(|pass| std::mem::take(&mut pass.stored_data));
         let secret = |group: &mut Group| {
             let mut data = describe(group, &links);
             // Whatever features serde_json is built with, the same data must be the same text.
@@ -70,7 +52,7 @@ impl Step<BOSHDeployment, Work> for Gather {
             Ok(Secret { immutable, ..self.0.secret(cx.parent(), &group.secret, [(KEY, &*text)])? })
         };
         let secrets = groups.iter_mut().map(secret).collect();
-        cx.data(|work| work.groups = groups.into());
+        cx.data(|pass| pass.groups = groups.into());
         secrets
     }
 
@@ -94,31 +76,6 @@ fn number(stem: &str, text: &str, stored: &[Secret]) -> u64 {
     };
     let same = numbered.clone().filter(|(_, secret)| holds_text(secret)).map(|(number, _)| number);
     same.max().or(numbered.map(|(number, _)| number + 1).max()).unwrap_or(1)
-}
-
-fn groups(name: &str, manifest: &Manifest, images: &ImageTemplate) -> Result<Vec<Group>, Error> {
-    let (workloads, stages) = (names::groups(name, manifest)?, manifest.stages());
-    let group = |spec: &InstanceGroup| {
-        if spec.jobs.is_empty() {
-            let problem =
-                format!("instance group {:?} has no job to run; add one, or remove it", spec.name);
-            return Err(Error::invalid(&manifest.source, problem));
-        }
-        let names = names::containers(spec)?;
-        let container = |job: &Job| {
-            let image = images.image(spec, job)?;
-            Ok(Container { name: names[&job.name].clone(), job: job.name.clone(), image })
-        };
-        Ok(Group {
-            spec: spec.clone(),
-            deployment: manifest.name.clone(),
-            name: workloads[&spec.name].clone(),
-            secret: format!("{}.instance-group", workloads[&spec.name]),
-            stage: stages.iter().position(|stage| stage.iter().any(|it| it.name == spec.name)),
-            containers: spec.jobs.iter().map(container).collect::<Result<_, Error>>()?,
-        })
-    };
-    manifest.groups.iter().map(group).collect()
 }
 
 fn describe(group: &Group, links: &Links) -> Value {

@@ -1,10 +1,10 @@
 //! The custom resource. Its doc comments end up in the CRD.
 
+use std::fmt;
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use super::State;
 
 /// A BOSH manifest and its ops files.
 #[derive(CustomResource, Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -106,4 +106,34 @@ pub struct BOSHDeploymentStatus {
     /// The furthest state that the last pass reached.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state: Option<State>,
+}
+
+/// How far a deployment has come.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema,
+)]
+#[non_exhaustive]
+pub enum State {
+    /// It is new, and its inputs are not resolved yet.
+    Created,
+    /// Its inputs have changed, and are not resolved yet.
+    Updated,
+    /// The manifest and the ops files are resolved and applied.
+    OpsApplied,
+    /// Each declared variable has its Secret.
+    VariableGenerated,
+    /// The full manifest is stored in a Secret.
+    VariableInterpolated,
+    /// Each instance group has a Secret with its jobs, instances and links.
+    DataGathered,
+    /// The workloads are being applied, or are not ready.
+    Deploying,
+    /// The workloads are ready.
+    Deployed,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
 }

@@ -48,7 +48,7 @@ impl FromStr for ImageTemplate {
         if sample.is_empty()
             || sample.contains(|c: char| !c.is_ascii_alphanumeric() && !"._-/:@".contains(c))
         {
-            let problem = "it is no image name; write one in which only {release}, {version}, \
+            let problem = "invalid image name; write a name in which only {release}, {version}, \
                            {stemcell_os} and {stemcell_version} vary";
             return Err(Error::invalid(format!("image template {pattern:?}"), problem));
         }

@@ -1,35 +1,23 @@
-//! Reads the user's files before the steps run, and lets go of them before a deletion.
+//! Reads the user's files before the steps run, and releases them before a deletion.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use serde::Serialize;
-use trimtab_controller::{Error, Result, Typed};
-use trimtab_core::{Object, internal::text::is_domain};
+use trimtab_controller::Result;
 use trimtab_reconciler::{Handle, Hooks};
 
 use super::{
-    BOSHDeployment, Context, State, Work,
-    image::ImageTemplate,
-    invalid, owner,
+    BOSHDeployment, State,
+    context::{Context, PassData, Sources, entries, require, watched_variables},
+    owner,
     resolver::{AnyResolver, Request},
-    state, variables,
+    state,
 };
-use crate::{JobSpecs, Ops, Template, names};
+use crate::{JobSpecs, Ops, Template, error::invalid, names};
 
 /// Pulls nothing from a public registry, where anyone may own a release's name.
 const IMAGES: &str = "localhost/bosh/{release}:{version}";
-
-/// What the spec refers to.
-pub(super) struct Sources {
-    /// With the ops files applied.
-    pub(super) template: Template,
-    /// The name of each variable's Secret.
-    pub(super) secrets: BTreeMap<String, String>,
-    pub(super) specs: JobSpecs,
-    pub(super) images: ImageTemplate,
-}
 
 pub(super) struct Inputs {
     pub(super) resolver: Option<Box<dyn AnyResolver>>,
@@ -79,15 +67,16 @@ impl Inputs {
     }
 }
 
-impl Hooks<BOSHDeployment, Work> for Inputs {
+impl Hooks<BOSHDeployment, PassData> for Inputs {
     async fn read(&self, cx: &Context) -> Result<()> {
         state::begin(cx)?;
         let sources = Arc::new(self.sources(cx).await?);
         state::reach(cx, State::OpsApplied)?;
-        let variables = variables::watched(cx, &sources).await?;
+        let variables = watched_variables(cx, &sources).await?;
         let stored_data = cx.children(self.data).await?;
-        cx.data(|work| {
-            *work = Work { sources: Some(sources), variables, stored_data, ..Work::default() }
+        cx.data(|pass| {
+            *pass =
+                PassData { sources: Some(sources), variables, stored_data, ..PassData::default() }
         });
         Ok(())
     }
@@ -97,37 +86,6 @@ impl Hooks<BOSHDeployment, Work> for Inputs {
     }
 
     async fn delete(&self, cx: &Context) -> Result<()> {
-        let captives = owner::captives(cx.client(), cx.parent()).await?;
-        owner::release(cx.client(), cx.parent(), &captives).await
+        owner::release_stray_references(cx.client(), cx.parent()).await
     }
-}
-
-/// Reads and watches an input. One that the deployment owns is released now, because under
-/// foreground deletion the garbage collector would be faster than the delete hook.
-pub(super) async fn read<K: Typed + Serialize>(cx: &Context, name: &str) -> Result<Option<K>> {
-    let Some(input) = cx.get_opt::<K>(name).await? else { return Ok(None) };
-    if !cx.is_preview() && !input.owner_references().is_empty() {
-        let object = Object::from_typed(&input)?;
-        if owner::is_captive(cx.parent(), &object)? {
-            owner::release(cx.client(), cx.parent(), &[object.key().clone()]).await?;
-        }
-    }
-    Ok(Some(input))
-}
-
-pub(super) async fn require<K: Typed + Serialize>(cx: &Context, name: &str) -> Result<K> {
-    let kind = K::kind(&());
-    if !is_domain(name) {
-        return Err(invalid(format!(
-            "it is no name of a {kind}; name one in the deployment's namespace, in a-z, 0-9, '-' and '.'"
-        )));
-    }
-    read(cx, name).await?.ok_or_else(|| {
-        Error::wait(format!("{kind} {name} does not exist; create it")).with_reason("InputMissing")
-    })
-}
-
-pub(super) fn entries(map: ConfigMap) -> BTreeMap<String, Vec<u8>> {
-    let text = map.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes()));
-    text.chain(map.binary_data.into_iter().flatten().map(|(key, bytes)| (key, bytes.0))).collect()
 }

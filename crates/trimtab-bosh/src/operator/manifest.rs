@@ -1,15 +1,18 @@
 //! The step that fills in the variables and stores the full manifest.
 
-use std::sync::Arc;
-
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use trimtab_controller::{Error, Result};
 use trimtab_core::Plan;
 use trimtab_reconciler::Step;
 
-use super::{BOSHDeployment, Context, Namer, State, Work, handed, invalid, state};
-use crate::names;
+use super::{
+    BOSHDeployment, State,
+    context::{Context, PassData, earlier_result},
+    metadata::Metadata,
+    state,
+};
+use crate::{error::invalid, names};
 
 /// How many missing variables a message names.
 const NAMED: usize = 10;
@@ -17,25 +20,23 @@ const NAMED: usize = 10;
 /// A Secret holds 1 MiB, and cf-deployment fills nine tenths of that before any ops file.
 const PART: usize = 1_000_000;
 
-pub(super) struct Full(pub(super) Namer);
+pub(super) struct FullManifest(pub(super) Metadata);
 
-impl Step<BOSHDeployment, Work> for Full {
+impl Step<BOSHDeployment, PassData> for FullManifest {
     type Child = Secret;
 
     async fn desired(&self, cx: &Context) -> Result<Vec<Secret>> {
-        let sources = handed(cx, |work| work.sources.clone())?;
+        let sources = earlier_result(cx, |pass| pass.sources.clone())?;
         let template = &sources.template;
-        let values = cx.data(|work| std::mem::take(&mut work.variables.values));
+        let values = cx.data(|pass| std::mem::take(&mut pass.variables.values));
         let declarations = template.declarations().map_err(invalid)?;
-        if declarations.iter().all(|declaration| values.get(&declaration.name).is_some()) {
+        if declarations.entries.iter().all(|declaration| values.get(&declaration.name).is_some()) {
             state::reach(cx, State::VariableGenerated)?;
         }
 
         // A typed variable that is still missing waits for one of these.
-        let is_typed =
-            |name: &str| declarations.iter().any(|it| it.name == name && it.kind.is_some());
         let missing: Vec<_> = (sources.secrets.iter())
-            .filter(|(name, _)| values.get(name).is_none() && !is_typed(name))
+            .filter(|(name, _)| values.get(name).is_none() && declarations.kind_of(name).is_none())
             .map(|(name, secret)| format!("{name:?} (Secret {secret})"))
             .collect();
         if !missing.is_empty() {
@@ -52,7 +53,7 @@ impl Step<BOSHDeployment, Work> for Full {
         let full = template.interpolate(&values).map_err(invalid)?;
         full.require_all_found().map_err(invalid)?;
         let text = full.to_yaml();
-        cx.data(|work| work.interpolated = Some(Arc::new(full)));
+        cx.data(|pass| pass.interpolated = Some(full));
         let secret = |(part, number)| {
             let name = names::manifest(&cx.parent().name_any(), number);
             self.0.secret(cx.parent(), &name, [("manifest", part)])
@@ -61,7 +62,7 @@ impl Step<BOSHDeployment, Work> for Full {
     }
 
     async fn on_success(&self, cx: &Context, done: &Plan) -> Result<()> {
-        cx.data(|work| work.is_edited = done.has_changes());
+        cx.data(|pass| pass.is_edited = done.has_changes());
         state::reach(cx, State::VariableInterpolated)
     }
 }

@@ -24,8 +24,10 @@ use trimtab_controller::{Error, Result};
 use trimtab_core::{Claim, Object, ObjectKey, Owner, internal::ownership::is_kept};
 use trimtab_runtime::Kind;
 
-use super::{BOSHDeployment, MANAGER};
+use super::BOSHDeployment;
 
+/// Fixed, so that the credentials stay ours whichever `Operator` hosts the reconciler.
+pub(super) const MANAGER: &str = "trimtab-bosh";
 const PAGE: u32 = 500;
 
 /// The ConfigMaps and Secrets that exist, and that the spec names or that are named as the
@@ -88,15 +90,18 @@ pub async fn release(
     Ok(())
 }
 
-/// Those that would go with the deployment although they are credentials, or the user's.
-pub(super) async fn captives(
+/// Releases every ConfigMap and Secret that [has a stray reference](has_stray_reference).
+pub(super) async fn release_stray_references(
     client: &Client,
     deployment: &BOSHDeployment,
-) -> Result<Vec<ObjectKey>> {
-    select(client, deployment, |object| is_captive(deployment, object)).await
+) -> Result<()> {
+    let strays =
+        select(client, deployment, |object| has_stray_reference(deployment, object)).await?;
+    release(client, deployment, &strays).await
 }
 
-pub(super) fn is_captive(deployment: &BOSHDeployment, object: &Object) -> Result<bool> {
+/// Whether `object` would go with the deployment, although it is a credential or the user's.
+pub(super) fn has_stray_reference(deployment: &BOSHDeployment, object: &Object) -> Result<bool> {
     if !object.is_owned_by(uid(deployment)?) {
         return Ok(false);
     }

@@ -3,10 +3,12 @@
 use serde_json::{Value, json};
 
 use super::{
-    DEPLOYMENT_LABEL, GROUP_LABEL,
-    data::{Container, Group, KEY},
+    group::{Container, Group, KEY},
+    metadata::DEPLOYMENT_LABEL,
 };
 use crate::names;
+
+const GROUP_LABEL: &str = "bosh.trimtab.dev/instance-group";
 
 /// The volume of the persistent disk, and so the first part of each claim's name.
 pub(super) const DISK: &str = "store";

@@ -7,11 +7,10 @@ use k8s_openapi::api::core::v1::Secret;
 use trimtab_controller::Result;
 
 use super::{
-    BOSHDeployment, Context, Reference,
-    inputs::{entries, require},
-    invalid,
+    BOSHDeployment, Reference,
+    context::{Context, entries, require},
 };
-use crate::error::quoted;
+use crate::error::{invalid, quoted};
 
 /// Fetches manifests and ops files. It runs in every pass, also in `plan`.
 ///

@@ -1,7 +1,5 @@
 //! The step that applies the workloads, in the order that `update.serial` gives.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::DynamicObject};
 use trimtab_controller::{Error, Result};
@@ -10,40 +8,44 @@ use trimtab_reconciler::{Handle, Step};
 use trimtab_runtime::Error as RuntimeError;
 
 use super::{
-    BOSHDeployment, Context, Namer, State, Work, data::Group, invalid, pod, state, workload,
+    BOSHDeployment, State,
+    context::{Context, PassData},
+    group::Group,
+    metadata::Metadata,
+    pod, state, workload,
 };
-use crate::names;
+use crate::{error::invalid, names};
 
 pub(super) struct Rollout {
-    pub(super) namer: Namer,
+    pub(super) metadata: Metadata,
     pub(super) data: Handle<Secret>,
 }
 
-impl Step<BOSHDeployment, Work> for Rollout {
+impl Step<BOSHDeployment, PassData> for Rollout {
     type Child = DynamicObject;
 
     async fn desired(&self, cx: &Context) -> Result<Vec<DynamicObject>> {
-        let secrets = cx.children(self.data).await?.into_iter();
-        let secrets: BTreeMap<_, _> = secrets.map(|secret| (secret.name_any(), secret)).collect();
+        let secrets = cx.children(self.data).await?;
         let mut objects = Vec::new();
-        for group in cx.data(|work| work.groups.clone()).iter() {
+        for group in cx.data(|pass| pass.groups.clone()).iter() {
             let unstored = || Error::retry(format!("Secret {} was not stored", group.secret));
-            let data = secrets.get(&group.secret).ok_or_else(unstored)?;
-            objects.extend(workload::objects(&self.namer, cx.parent(), group, data)?);
+            let data =
+                secrets.iter().find(|it| it.name_any() == group.secret).ok_or_else(unstored)?;
+            objects.extend(workload::objects(&self.metadata, cx.parent(), group, data)?);
         }
         Ok(objects)
     }
 
     async fn diff(&self, cx: &Context, desired: Vec<Object>) -> Result<Plan> {
         let plan = cx.plan(desired).await?;
-        for group in cx.data(|work| work.groups.clone()).iter() {
+        for group in cx.data(|pass| pass.groups.clone()).iter() {
             refuse_migration(&cx.parent().name_any(), group, &plan)?;
         }
         Ok(plan)
     }
 
     async fn apply(&self, cx: &Context, plan: Plan) -> Result<Plan> {
-        let groups = cx.data(|work| work.groups.clone());
+        let groups = cx.data(|pass| pass.groups.clone());
         // Services and errands start nothing, and go before the first stage.
         let stage = |change: &Change| {
             let group = groups.iter().find(|group| group.name == change.key().name)?;

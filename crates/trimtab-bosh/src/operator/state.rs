@@ -1,36 +1,8 @@
 //! `status.state`: a report of how far a pass came. Nothing is decided by it.
 
-use std::fmt;
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use trimtab_controller::Result;
 
-use super::Context;
-
-/// How far a deployment has come.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema,
-)]
-#[non_exhaustive]
-pub enum State {
-    /// It is new, and its inputs are not resolved yet.
-    Created,
-    /// Its inputs have changed, and are not resolved yet.
-    Updated,
-    /// The manifest and the ops files are resolved and applied.
-    OpsApplied,
-    /// Each declared variable has its Secret.
-    VariableGenerated,
-    /// The full manifest is stored in a Secret.
-    VariableInterpolated,
-    /// Each instance group has a Secret with its jobs, instances and links.
-    DataGathered,
-    /// The workloads are being applied, or are not ready.
-    Deploying,
-    /// The workloads are ready.
-    Deployed,
-}
+use super::{State, context::Context};
 
 const RESOLVED: [State; 6] = [
     State::OpsApplied,
@@ -40,12 +12,6 @@ const RESOLVED: [State; 6] = [
     State::Deploying,
     State::Deployed,
 ];
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
-}
 
 fn reported(cx: &Context) -> Option<State> {
     cx.parent().status.as_ref()?.state
@@ -59,7 +25,7 @@ pub(super) fn begin(cx: &Context) -> Result<()> {
 
 /// Reports `state`, unless the pass comes further.
 pub(super) fn reach(cx: &Context, state: State) -> Result<()> {
-    let passed = passed(reported(cx), state, cx.data(|work| work.is_edited));
+    let passed = passed(reported(cx), state, cx.data(|pass| pass.is_edited));
     let passed: Vec<_> = passed.iter().map(State::to_string).collect();
     cx.announce("StateChanged", &passed.join(", "));
     cx.set_status(|status| status.state = Some(state))

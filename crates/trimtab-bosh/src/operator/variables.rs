@@ -2,21 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use serde_json::Value;
 use trimtab_controller::Result;
 use trimtab_core::{Claim, Object};
 
 use super::{
-    Context, MANAGER,
-    inputs::{self, Sources},
-    invalid, owner,
+    BOSHDeployment,
+    owner::{self, MANAGER},
 };
-use crate::{Vars, error::quoted, field};
-
-const CONCURRENCY: usize = 16;
+use crate::{
+    Template, Vars,
+    error::{invalid, quoted},
+    field,
+};
 
 #[derive(Clone, Default)]
 pub(super) struct Variables {
@@ -24,56 +24,21 @@ pub(super) struct Variables {
     /// The certificates that we generated, and that nobody has edited since.
     pub(super) replaceable: BTreeSet<String>,
     /// In a preview: the certificates that would be signed anew.
-    pub(super) foreseen: BTreeSet<String>,
-}
-
-/// The variables that have a Secret, each watched from now on.
-pub(super) async fn watched(cx: &Context, sources: &Sources) -> Result<Variables> {
-    let reads = sources.secrets.iter().map(|(name, secret)| (name, inputs::read(cx, secret)));
-    gather(cx, sources, reads.collect()).await
-}
-
-/// Those that are `wanted`, straight from the server: a watch may lag, which must never cost a
-/// credential.
-pub(super) async fn current(
-    cx: &Context,
-    sources: &Sources,
-    wanted: impl Fn(&str) -> bool,
-) -> Result<Variables> {
-    let namespace = cx.parent().namespace().unwrap_or_default();
-    let api = &Api::<Secret>::namespaced(cx.client().clone(), &namespace);
-    let secrets = sources.secrets.iter().filter(|(name, _)| wanted(name));
-    let reads = secrets.map(|(name, secret)| (name, async move { Ok(api.get_opt(secret).await?) }));
-    gather(cx, sources, reads.collect()).await
-}
-
-async fn gather(
-    cx: &Context,
-    sources: &Sources,
-    reads: Vec<(&String, impl Future<Output = Result<Option<Secret>>>)>,
-) -> Result<Variables> {
-    let (names, reads): (Vec<_>, Vec<_>) = reads.into_iter().unzip();
-    let secrets: Vec<_> = stream::iter(reads).buffered(CONCURRENCY).try_collect().await?;
-    let mut variables = Variables::default();
-    let found = names.into_iter().zip(secrets);
-    variables.learn(cx, sources, found.filter_map(|(name, secret)| Some((name, secret?))))?;
-    Ok(variables)
+    pub(super) to_renew: BTreeSet<String>,
 }
 
 impl Variables {
     /// Takes in the stored Secret of each named variable.
-    pub(super) fn learn<'a>(
+    pub(super) fn add_stored<'a>(
         &mut self,
-        cx: &Context,
-        sources: &Sources,
+        deployment: &BOSHDeployment,
+        template: &Template,
         stored: impl IntoIterator<Item = (&'a String, Secret)>,
     ) -> Result<()> {
-        let declarations = sources.template.declarations().map_err(invalid)?;
-        let kinds: BTreeMap<_, _> = declarations.into_iter().map(|it| (it.name, it.kind)).collect();
-        let owner = owner::of(cx.parent())?;
+        let declarations = template.declarations().map_err(invalid)?;
+        let owner = owner::of(deployment)?;
         for (name, secret) in stored {
-            let kind = kinds.get(name).and_then(Option::as_deref);
-            self.values.insert(name, decode(name, kind, &secret)?);
+            self.values.insert(name, decode(name, declarations.kind_of(name), &secret)?);
             if has_our_certificate(&secret)
                 && owner.claim(&Object::from_typed(&secret)?) == Claim::Ours
             {

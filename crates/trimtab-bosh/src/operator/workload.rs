@@ -6,20 +6,20 @@ use serde_json::{Value, json};
 use trimtab_controller::Result;
 use trimtab_reconciler::roll_on_secret;
 
-use super::{BOSHDeployment, Namer, data::Group, pod};
+use super::{BOSHDeployment, group::Group, metadata::Metadata, pod};
 
 /// The 31st of February, so that an errand does not run even if someone resumes it.
 const NEVER: &str = "0 0 31 2 *";
 
 /// `data` is the group's stored Secret.
 pub(super) fn objects(
-    namer: &Namer,
+    metadata: &Metadata,
     deployment: &BOSHDeployment,
     group: &Group,
     data: &Secret,
 ) -> Result<Vec<DynamicObject>> {
     let labels = pod::labels(&deployment.name_any(), group);
-    let mut metadata = json!(namer.metadata(deployment, &group.name)?);
+    let mut metadata = json!(metadata.of(deployment, &group.name)?);
     metadata["labels"] = labels.clone();
     let object = |api_version: &str, kind: &str, spec: Value| {
         let object =

@@ -28,7 +28,7 @@ pub(super) fn is_absent(document: &Value, path: &Path) -> Result<bool, String> {
 }
 
 pub(super) fn remove(document: &mut Value, path: &Path) -> Result<(), String> {
-    refuse_gap(path)?;
+    refuse_insertion(path)?;
     let mut node = document;
     for depth in 0..path.parts.len() {
         let is_last = depth + 1 == path.parts.len();
@@ -88,7 +88,7 @@ fn create<'v>(parent: &'v mut Value, part: &Part, next: Option<&Part>) -> &'v mu
 
 /// Follows the first `length` parts, unless an optional one is missing.
 fn descend<'v>(root: &'v Value, path: &Path, length: usize) -> Result<Option<&'v Value>, String> {
-    refuse_gap(path)?;
+    refuse_insertion(path)?;
     let mut node = root;
     for depth in 0..length {
         node = match require(node, path, depth)? {
@@ -100,8 +100,8 @@ fn descend<'v>(root: &'v Value, path: &Path, length: usize) -> Result<Option<&'v
     Ok(Some(node))
 }
 
-fn refuse_gap(path: &Path) -> Result<(), String> {
-    if path.inserts() {
+fn refuse_insertion(path: &Path) -> Result<(), String> {
+    if path.parts.last().is_some_and(Part::inserts) {
         return Err("only replace can use -, :before and :after; name an item instead".to_owned());
     }
     Ok(())
@@ -173,7 +173,7 @@ fn select<'p>(parent: &Value, path: &'p Path, depth: usize) -> Result<Slot<'p>, 
 }
 
 /// A negative index counts from the end, also where `:prev` made it so.
-fn position(items: &[Value], index: i64) -> Option<usize> {
+pub(crate) fn position(items: &[Value], index: i64) -> Option<usize> {
     let distance = usize::try_from(index.unsigned_abs()).ok()?;
     let position = if index < 0 { items.len().checked_sub(distance)? } else { distance };
     (position < items.len()).then_some(position)

@@ -6,6 +6,7 @@ use kube::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use trimtab_controller::{Result, Typed};
+use trimtab_core::Object;
 use trimtab_runtime::Kind;
 
 /// A custom resource whose status is, or flattens, [`Status`](trimtab_controller::Status).
@@ -36,6 +37,10 @@ pub trait Child: Serialize + DeserializeOwned + Send + Sync + 'static + sealed::
 
 impl<K: Serialize + DeserializeOwned + Send + Sync + 'static + sealed::HasKind> Child for K {}
 
+pub(crate) fn to_objects(children: &[impl Child]) -> Result<Vec<Object>> {
+    Ok(children.iter().map(Object::from_typed).collect::<Result<_, _>>()?)
+}
+
 /// What a builder may return: a [`Child`], an `Option` or a `Vec` of them, or a `Result` of any of
 /// those. `Shape` is inferred.
 #[diagnostic::on_unimplemented(
@@ -46,6 +51,7 @@ pub trait Children<Shape>: sealed::Sealed<Shape> {
     /// The type of each.
     type Child: Child;
 
+    // Not on `Sealed`, which could name `Child` only by a bound that changes the public API.
     #[doc(hidden)]
     fn into_vec(self) -> Result<Vec<Self::Child>>;
 }

@@ -9,8 +9,9 @@ use trimtab_runtime::{Kubernetes, Scope};
 
 use crate::{
     Parent, Reconciler,
+    callbacks::Callbacks,
     graph::Graph,
-    run::{self, State},
+    pass::{self, state::State},
 };
 
 /// The host does not say when a parent has gone, so its state is dropped after this long unused.
@@ -35,7 +36,8 @@ const RECHECK: Duration = Duration::from_secs(15);
 /// }
 /// ```
 pub struct Embedded<P, D = ()> {
-    graph: Arc<Graph<P, D>>,
+    graph: Arc<Graph>,
+    callbacks: Callbacks<P, D>,
     cluster: Kubernetes,
     manager: String,
     scope: Scope,
@@ -44,7 +46,7 @@ pub struct Embedded<P, D = ()> {
 
 struct States {
     by_uid: HashMap<String, (Arc<State>, Instant)>,
-    swept: Instant,
+    last_eviction: Instant,
 }
 
 /// A failure of [`Embedded`] steps, in the form that kube's `Controller` needs.
@@ -64,9 +66,10 @@ impl<P: Parent, D: Default + Send + 'static> Reconciler<P, D> {
     pub fn embed(mut self, name: &str, client: Client) -> Result<Embedded<P, D>> {
         let manager = self.graph.manager.get_or_insert_with(|| name.to_owned()).clone();
         self.graph.check()?;
-        let states = Mutex::new(States { by_uid: HashMap::new(), swept: Instant::now() });
+        let states = Mutex::new(States { by_uid: HashMap::new(), last_eviction: Instant::now() });
         Ok(Embedded {
             graph: self.graph.into(),
+            callbacks: self.callbacks,
             cluster: Kubernetes::new(client).without_retries(),
             manager,
             scope: Scope::default(),
@@ -102,7 +105,8 @@ impl<P: Parent, D: Default + Send + 'static> Embedded<P, D> {
         let (state, parent, is_terminating) =
             (self.state(uid), object.parse()?, object.is_terminating());
         let pass = Pass::detached(self.cluster.clone(), &self.manager, object, self.scope.clone());
-        let delay = match run::pass(self.graph.clone(), parent, state, pass.clone()).await {
+        let result = pass::run(&self.graph, &self.callbacks, parent, &state, pass.clone()).await;
+        let delay = match result {
             Ok(()) => None,
             Err(wait) if wait.is_wait() && !is_terminating => Some(wait.delay().unwrap_or(RECHECK)),
             Err(error) => return Err(error),
@@ -116,9 +120,9 @@ impl<P: Parent, D: Default + Send + 'static> Embedded<P, D> {
 
     fn state(&self, uid: &str) -> Arc<State> {
         let mut states = self.states.lock();
-        if states.swept.elapsed() > IDLE {
+        if states.last_eviction.elapsed() > IDLE {
             states.by_uid.retain(|_, (_, used)| used.elapsed() < IDLE);
-            states.swept = Instant::now();
+            states.last_eviction = Instant::now();
         }
         let (state, used) =
             states.by_uid.entry(uid.to_owned()).or_insert_with(|| (Arc::default(), Instant::now()));

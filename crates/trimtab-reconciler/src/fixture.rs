@@ -1,9 +1,13 @@
-use std::{collections::HashMap, fmt, sync::Arc};
+use std::{fmt, marker::PhantomData};
 
 use trimtab_controller::{Pass, Result};
 use trimtab_core::Object;
 
-use crate::{Child, Context, Handle, Parent, erased::to_objects, graph::Graph, run::Run};
+use crate::{
+    Child, Context, Handle, Parent,
+    child::to_objects,
+    graph::{Graph, StepId},
+};
 
 /// Builds a [`Context`] without a cluster, to call a step's hooks in a unit test.
 ///
@@ -20,9 +24,11 @@ use crate::{Child, Context, Handle, Parent, erased::to_objects, graph::Graph, ru
 /// ```
 pub struct Fixture<P, D = ()> {
     parent: P,
-    graph: Graph<P, D>,
+    graph: Graph,
     inputs: Vec<Object>,
-    children: HashMap<usize, Vec<Object>>,
+    /// The children of each earlier step.
+    steps: Vec<Vec<Object>>,
+    data: PhantomData<fn() -> D>,
 }
 
 impl<P: Parent, D: Default + Send + 'static> Fixture<P, D> {
@@ -31,7 +37,13 @@ impl<P: Parent, D: Default + Send + 'static> Fixture<P, D> {
         if !trimtab_runtime::Kind::of::<P>().is_cluster_scoped() {
             parent.meta_mut().namespace.get_or_insert_with(|| "default".to_owned());
         }
-        Self { parent, graph: Graph::new(), inputs: Vec::new(), children: HashMap::new() }
+        Self {
+            parent,
+            graph: Graph::new(),
+            inputs: Vec::new(),
+            steps: Vec::new(),
+            data: PhantomData,
+        }
     }
 
     /// An object for `get` and `list` to find, by default in the parent's namespace.
@@ -56,9 +68,8 @@ impl<P: Parent, D: Default + Send + 'static> Fixture<P, D> {
     ///
     /// If one has no name.
     pub fn step<K: Child>(&mut self, children: &[K]) -> Result<Handle<K>> {
-        let index = self.children.len();
-        self.children.insert(index, to_objects(children)?);
-        Ok(Handle::new(self.graph.id, index))
+        self.steps.push(to_objects(children)?);
+        Ok(Handle::new(StepId { graph: self.graph.id, index: self.steps.len() - 1 }))
     }
 
     /// The context. Its client refuses every request.
@@ -72,15 +83,10 @@ impl<P: Parent, D: Default + Send + 'static> Fixture<P, D> {
     /// Outside a Tokio runtime.
     pub fn context(self) -> Result<Context<P, D>> {
         let pass = Pass::fixed(Object::from_typed(&self.parent)?, self.inputs);
-        let cx = Run::context(
-            Arc::new(self.graph),
-            self.parent,
-            D::default(),
-            Arc::default(),
-            pass,
-            Vec::new(),
-        );
-        cx.run.progress.lock().children = self.children;
+        let cx = Context::new(self.graph.into(), self.parent, pass, Vec::new(), Default::default());
+        for (step, children) in self.steps.into_iter().enumerate() {
+            cx.published().set_children(step, children);
+        }
         Ok(cx)
     }
 }

@@ -1,114 +1,153 @@
-//! A reconciler's steps and settings, as each pass sees them.
+//! A reconciler's steps and settings as plain data. Their hooks are in `callbacks.rs`.
 
 use std::{
+    collections::BTreeSet,
     sync::atomic::{AtomicU64, Ordering},
     time::Duration,
 };
 
+use serde::de::DeserializeOwned;
 use trimtab_controller::{Error, Needs, Result, is_free_condition};
 use trimtab_core::{
-    Object, ObjectKey, Readiness,
-    internal::text::{is_label_value, is_qualified_name},
+    Lifetime, Object, ObjectKey, Owner, Readiness,
+    internal::{
+        ownership::is_kept,
+        text::{is_label_value, is_qualified_name},
+    },
     names,
 };
 use trimtab_runtime::{Kind, Policy};
 
-use crate::{
-    Child, Parent,
-    erased::{AnyHooks, AnyStep},
-    hooks::NoHooks,
-    spec::StepId,
-};
-
 /// The step label of what the parent's delete hook makes.
 pub(crate) const TEARDOWN: &str = "teardown";
 
-pub(crate) fn is_from_hook(child: &Object) -> bool {
+/// What events and previews call the deletes that belong to no step.
+pub(crate) const PRUNE: &str = "prune";
+
+pub(crate) fn is_from_delete_hook(child: &Object) -> bool {
     child.label(names::STEP) == Some(TEARDOWN)
 }
 
-pub(crate) type Judge = Box<dyn Fn(&Object) -> Result<Readiness> + Send + Sync>;
-type When<P> = Box<dyn Fn(&P) -> bool + Send + Sync>;
+pub(crate) type ReadinessRule = Box<dyn Fn(&Object) -> Result<Readiness> + Send + Sync>;
 
-pub(crate) fn judge<K: Child>(rule: impl Fn(&K) -> Readiness + Send + Sync + 'static) -> Judge {
+pub(crate) fn readiness_rule<K: DeserializeOwned>(
+    rule: impl Fn(&K) -> Readiness + Send + Sync + 'static,
+) -> ReadinessRule {
     Box::new(move |live| Ok(rule(&live.parse()?)))
 }
 
-pub(crate) struct Node<P, D> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct StepId {
+    pub(crate) graph: u64,
+    pub(crate) index: usize,
+}
+
+/// One step's place in the graph, and its options.
+#[derive(Default)]
+pub(crate) struct Node {
     pub(crate) name: String,
     pub(crate) condition: String,
-    pub(crate) step: Box<dyn AnyStep<P, D>>,
-    pub(crate) kinds: Vec<Kind>,
-    pub(crate) inputs: Vec<Kind>,
     pub(crate) after: Vec<StepId>,
-    pub(crate) when: Option<When<P>>,
-    pub(crate) judge: Option<Judge>,
+    /// The steps that it waits for, directly or not. [`Graph::add`] fills them in.
+    pub(crate) predecessors: BTreeSet<usize>,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) inputs: Vec<Kind>,
+    pub(crate) children: ChildOptions,
+}
+
+/// The options of a step that concern its children.
+#[derive(Default)]
+pub(crate) struct ChildOptions {
+    pub(crate) kinds: Vec<Kind>,
+    pub(crate) readiness: Option<ReadinessRule>,
     pub(crate) policy: Policy,
 }
 
-impl<P, D> Node<P, D> {
+impl ChildOptions {
     pub(crate) fn declares(&self, key: &ObjectKey) -> bool {
         self.kinds.iter().any(|kind| kind.includes(key))
     }
+
+    pub(crate) fn are_kept(&self) -> bool {
+        self.policy.lifetime == Lifetime::Kept
+    }
 }
 
-pub(crate) struct Graph<P, D> {
+impl Node {
+    pub(crate) fn new(name: &str, children: ChildOptions) -> Self {
+        let capitalized = |word: &str| {
+            let initial = word.chars().take(1).flat_map(char::to_uppercase);
+            initial.chain(word.chars().skip(1)).collect::<String>()
+        };
+        let condition = name.split(['-', '_', '.']).map(capitalized).collect::<String>() + "Ready";
+        Self { name: name.to_owned(), condition, children, ..Self::default() }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Graph {
     pub(crate) id: u64,
     /// Each comes after all that it waits for.
-    pub(crate) steps: Vec<Node<P, D>>,
-    pub(crate) hooks: Box<dyn AnyHooks<P, D>>,
+    pub(crate) steps: Vec<Node>,
     pub(crate) needs: Needs,
-    pub(crate) judges: Vec<(Kind, Judge)>,
+    pub(crate) readiness: Vec<(Kind, ReadinessRule)>,
     pub(crate) manager: Option<String>,
     pub(crate) former_managers: Vec<String>,
     pub(crate) finalizer: Option<String>,
 }
 
-impl<P: Parent, D: Send + 'static> Graph<P, D> {
+impl Graph {
     pub(crate) fn new() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self {
-            id: NEXT.fetch_add(1, Ordering::Relaxed),
-            steps: Vec::new(),
-            hooks: Box::new(NoHooks),
-            needs: Needs::default(),
-            judges: Vec::new(),
-            manager: None,
-            former_managers: Vec::new(),
-            finalizer: None,
+        Self { id: NEXT.fetch_add(1, Ordering::Relaxed), ..Self::default() }
+    }
+
+    pub(crate) fn add(&mut self, mut node: Node) -> StepId {
+        for before in node.after.iter().filter(|before| before.graph == self.id) {
+            node.predecessors.insert(before.index);
+            node.predecessors.extend(&self.steps[before.index].predecessors);
         }
+        let mut needs = Needs::default();
+        (needs.children, needs.inputs) = (node.children.kinds.clone(), node.inputs.clone());
+        self.needs.merge(needs);
+        self.steps.push(node);
+        StepId { graph: self.id, index: self.steps.len() - 1 }
     }
 
     /// Whether `step` waits for `earlier`, directly or not.
     pub(crate) fn follows(&self, step: usize, earlier: usize) -> bool {
-        let mut reached = vec![false; step + 1];
-        reached[step] = true;
-        for index in (0..=step).rev() {
-            if reached[index] {
-                self.steps[index].after.iter().for_each(|before| reached[before.index] = true);
-            }
-        }
-        earlier < step && reached[earlier]
+        self.steps[step].predecessors.contains(&earlier)
     }
 
     /// The step that a child's label names, if there still is one that makes such children.
     pub(crate) fn step_of(&self, child: &Object) -> Option<usize> {
         self.steps.iter().position(|step| {
-            child.label(names::STEP) == Some(&step.name) && step.declares(child.key())
+            child.label(names::STEP) == Some(&step.name) && step.children.declares(child.key())
         })
     }
 
-    /// Whether parents need a finalizer whatever their children are.
-    pub(crate) fn has_cleanup(&self) -> bool {
-        self.finalizer.is_some()
-            || self.hooks.has_delete()
-            || self.steps.iter().any(|node| node.step.has_delete())
+    /// Whether `child` is marked to be kept, or its step has come to keep its children.
+    pub(crate) fn keeps(&self, owner: &Owner, child: &Object) -> bool {
+        is_kept(owner, child)
+            || self.step_of(child).is_some_and(|step| self.steps[step].children.are_kept())
+    }
+
+    /// The finalizer that a parent gets where it needs one.
+    pub(crate) fn finalizer(&self, manager: &str) -> String {
+        self.finalizer.clone().unwrap_or_else(|| default_finalizer(manager))
+    }
+
+    /// Our finalizers on the parent. The default one stays ours after another has been chosen.
+    pub(crate) fn held_finalizers(&self, manager: &str, parent: &Object) -> Vec<String> {
+        let managers = self.former_managers.iter().map(String::as_str).chain([manager]);
+        let ours = managers.map(default_finalizer).chain(self.finalizer.clone());
+        ours.filter(|name| parent.finalizers().any(|held| held == name)).collect()
     }
 
     pub(crate) fn check(&self) -> Result<()> {
         let fail = |problem: String| Err(Error::permanent(problem));
-        for (index, Node { name, condition, kinds, after, .. }) in self.steps.iter().enumerate() {
+        for (index, Node { name, condition, children, after, .. }) in self.steps.iter().enumerate()
+        {
             let earlier = &self.steps[..index];
             if name.is_empty() || !is_label_value(name) || name == TEARDOWN {
                 return fail(format!(
@@ -124,7 +163,7 @@ impl<P: Parent, D: Send + 'static> Graph<P, D> {
                     "step {name} cannot have the condition {condition:?}; choose one with `.condition(…)`"
                 ));
             }
-            if kinds.is_empty() {
+            if children.kinds.is_empty() {
                 return fail(format!(
                     "step {name} makes dynamic objects; declare their kinds with `.kinds(…)`"
                 ));
@@ -149,4 +188,8 @@ impl<P: Parent, D: Send + 'static> Graph<P, D> {
             None => Ok(()),
         }
     }
+}
+
+fn default_finalizer(manager: &str) -> String {
+    format!("trimtab.dev/{manager}")
 }

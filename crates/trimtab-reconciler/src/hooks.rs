@@ -2,7 +2,7 @@ use std::future::ready;
 
 use trimtab_controller::{Error, Result};
 
-use crate::{Context, Parent, step::Unset};
+use crate::{Context, Parent, default_hook::DefaultHook};
 
 /// Hooks for the parent as a whole. Write each as an `async fn`; none is required. Any of them can
 /// [wait](Error::wait) or fail.
@@ -48,9 +48,11 @@ pub trait Hooks<P: Parent, D: Send + 'static = ()>: Send + Sync + 'static {
     /// do not run. It runs in every pass until the parent is gone, so it must be idempotent, and
     /// must tolerate missing children. It can make things with [`Context::ensure`].
     ///
+    /// It also runs when the parent moves to another tenant; [`Context::is_leaving`] tells.
+    ///
     /// With this hook, parents get a finalizer.
     fn delete(&self, cx: &Context<P, D>) -> impl Future<Output = Result<()>> + Send {
-        Unset
+        DefaultHook::new(ready(Ok(())))
     }
 }
 

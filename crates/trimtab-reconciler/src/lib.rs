@@ -3,16 +3,19 @@
 //! A [`Reconciler`] is built from [`step`]s. Each says which objects should exist; the reconciler
 //! applies what differs, waits for readiness, prunes what no step wants any more, and reports.
 
+mod callbacks;
 mod child;
 mod context;
+mod decide;
+mod default_hook;
 mod embedded;
-mod erased;
 mod fixture;
 mod graph;
+mod handle;
 mod hooks;
+mod pass;
 mod reconciler;
 mod roll;
-mod run;
 mod spec;
 mod step;
 
@@ -20,8 +23,9 @@ pub use child::{Child, Children, Parent};
 pub use context::Context;
 pub use embedded::{Embedded, EmbeddedError};
 pub use fixture::Fixture;
+pub use handle::Handle;
 pub use hooks::Hooks;
 pub use reconciler::Reconciler;
 pub use roll::{roll_on_config, roll_on_secret};
-pub use spec::{Handle, StepSpec, step};
+pub use spec::{StepSpec, step};
 pub use step::{IntoStep, Step};

@@ -8,8 +8,9 @@ use trimtab_runtime::Kind;
 
 use crate::{
     Child, Handle, Hooks, Parent, StepSpec,
-    graph::{Graph, judge},
-    run::{self, State},
+    callbacks::Callbacks,
+    graph::{Graph, readiness_rule},
+    pass::{self, state::State},
 };
 
 /// The steps that make the children of a parent `P`. The hooks of one pass share a `D`, which
@@ -27,7 +28,8 @@ use crate::{
 /// # }
 /// ```
 pub struct Reconciler<P, D = ()> {
-    pub(crate) graph: Graph<P, D>,
+    pub(crate) graph: Graph,
+    pub(crate) callbacks: Callbacks<P, D>,
     trigger: Trigger,
     timeout: Option<Duration>,
 }
@@ -40,23 +42,25 @@ impl<P, D> Reconciler<P, D> {
         P: Parent,
         D: Default + Send + 'static,
     {
-        Self { graph: Graph::new(), trigger: Trigger::default(), timeout: None }
+        Self {
+            graph: Graph::new(),
+            callbacks: Callbacks::new(),
+            trigger: Trigger::default(),
+            timeout: None,
+        }
     }
 }
 
 impl<P: Parent, D: Default + Send + 'static> Reconciler<P, D> {
     /// Adds a step, and returns the handle by which later ones wait for it and read its children.
     pub fn add<K>(&mut self, step: StepSpec<P, D, K>) -> Handle<K> {
-        let mut needs = Needs::default();
-        (needs.children, needs.inputs) = (step.node.kinds.clone(), step.node.inputs.clone());
-        self.graph.needs.merge(needs);
-        self.graph.steps.push(step.node);
-        Handle::new(self.graph.id, self.graph.steps.len() - 1)
+        self.callbacks.steps.push(step.callbacks);
+        Handle::new(self.graph.add(step.node))
     }
 
     /// Sets the hooks for the parent as a whole.
     pub fn hooks(&mut self, hooks: impl Hooks<P, D>) -> &mut Self {
-        self.graph.hooks = Box::new(hooks);
+        self.callbacks.hooks = Box::new(hooks);
         self
     }
 
@@ -100,7 +104,7 @@ impl<P: Parent, D: Default + Send + 'static> Reconciler<P, D> {
         &mut self,
         rule: impl Fn(&K) -> Readiness + Send + Sync + 'static,
     ) -> &mut Self {
-        self.graph.judges.insert(0, (Kind::of::<K>(), judge(rule)));
+        self.graph.readiness.insert(0, (Kind::of::<K>(), readiness_rule(rule)));
         self
     }
 
@@ -162,25 +166,28 @@ impl<P, D> fmt::Debug for Reconciler<P, D> {
 
 impl<P: Parent, D: Default + Send + 'static> From<Reconciler<P, D>> for Component {
     fn from(reconciler: Reconciler<P, D>) -> Self {
-        let controller =
-            Controller::new(Steps(reconciler.graph.into())).triggered_by(reconciler.trigger);
+        let steps = Steps { graph: reconciler.graph.into(), callbacks: reconciler.callbacks };
+        let controller = Controller::new(steps).triggered_by(reconciler.trigger);
         reconciler.timeout.into_iter().fold(controller, Controller::pass_timeout).into()
     }
 }
 
-struct Steps<P, D>(Arc<Graph<P, D>>);
+struct Steps<P, D> {
+    graph: Arc<Graph>,
+    callbacks: Callbacks<P, D>,
+}
 
 impl<P: Parent, D: Default + Send + 'static> Reconcile for Steps<P, D> {
     type Parent = P;
-    type State = Arc<State>;
+    type State = State;
 
-    async fn reconcile(&self, parent: P, state: &Arc<State>, pass: Pass) -> Result<()> {
-        run::pass(self.0.clone(), parent, state.clone(), pass).await
+    async fn reconcile(&self, parent: P, state: &State, pass: Pass) -> Result<()> {
+        pass::run(&self.graph, &self.callbacks, parent, state, pass).await
     }
 
     fn needs(&self) -> Result<Needs> {
-        self.0.check()?;
-        let mut needs = self.0.needs.clone();
+        self.graph.check()?;
+        let mut needs = self.graph.needs.clone();
         needs.crds.push(P::crd());
         Ok(needs)
     }
@@ -190,6 +197,6 @@ impl<P: Parent, D: Default + Send + 'static> Reconcile for Steps<P, D> {
     }
 
     fn field_manager(&self) -> Option<&str> {
-        self.0.manager.as_deref()
+        self.graph.manager.as_deref()
     }
 }

@@ -2,13 +2,14 @@ use std::{fmt, marker::PhantomData, time::Duration};
 
 use trimtab_controller::Typed;
 use trimtab_core::{Lifetime, Mode, Readiness};
-use trimtab_runtime::{Depth, Kind, Policy};
+use trimtab_runtime::{Depth, Kind};
 
 use crate::{
-    Child, IntoStep, Parent, Step,
+    Child, Handle, IntoStep, Parent, Step,
+    callbacks::StepCallbacks,
     child::sealed::HasKind,
-    erased::AnyStep,
-    graph::{Node, judge},
+    graph::{ChildOptions, Node, readiness_rule},
+    pass::children::{ChildStep, has_on_diff},
 };
 
 /// Names a step, for [`Reconciler::add`](crate::Reconciler::add). `builder` is a `fn(&Parent)`, an
@@ -33,39 +34,19 @@ where
     D: Send + 'static,
     S: IntoStep<P, D, Shape>,
 {
-    let step: Box<dyn AnyStep<P, D>> = Box::new(builder.into_step(crate::step::Seal));
-    let mut policy = Policy::default();
-    policy.depth = if step.has_on_diff() { Depth::Review } else { Depth::Quick };
-    let capitalized = |word: &str| {
-        word.chars()
-            .take(1)
-            .flat_map(char::to_uppercase)
-            .chain(word.chars().skip(1))
-            .collect::<String>()
-    };
-    let node = Node {
-        name: name.to_owned(),
-        condition: name
-            .split(['-', '_', '.'])
-            .map(capitalized)
-            .chain(["Ready".to_owned()])
-            .collect(),
-        kinds: <S::Step as Step<P, D>>::Child::declared().into_iter().collect(),
-        after: Vec::new(),
-        inputs: Vec::new(),
-        when: None,
-        judge: None,
-        timeout: None,
-        policy,
-        step,
-    };
-    StepSpec { node, child: PhantomData }
+    let step = builder.into_step(crate::step::Seal);
+    let mut children = ChildOptions::default();
+    children.kinds.extend(<S::Step as Step<P, D>>::Child::declared());
+    children.policy.depth = if has_on_diff(&step) { Depth::Review } else { Depth::Quick };
+    let callbacks = StepCallbacks { when: None, kind: Box::new(ChildStep(step)) };
+    StepSpec { node: Node::new(name, children), callbacks, child: PhantomData }
 }
 
 /// A step and its options.
 #[must_use = "pass it to `Reconciler::add`"]
 pub struct StepSpec<P, D, K> {
-    pub(crate) node: Node<P, D>,
+    pub(crate) node: Node,
+    pub(crate) callbacks: StepCallbacks<P, D>,
     child: PhantomData<fn() -> K>,
 }
 
@@ -79,7 +60,7 @@ impl<P, D, K: Child> StepSpec<P, D, K> {
 
     /// Runs only while `condition` holds. Otherwise its children are pruned.
     pub fn when(mut self, condition: impl Fn(&P) -> bool + Send + Sync + 'static) -> Self {
-        self.node.when = Some(Box::new(condition));
+        self.callbacks.when = Some(Box::new(condition));
         self
     }
 
@@ -94,8 +75,8 @@ impl<P, D, K: Child> StepSpec<P, D, K> {
     /// objects, and is watched once it is.
     pub fn kinds(mut self, kinds: impl IntoIterator<Item = impl Into<Kind>>) -> Self {
         for kind in kinds.into_iter().map(Into::into) {
-            if !self.node.kinds.contains(&kind) {
-                self.node.kinds.push(kind);
+            if !self.node.children.kinds.contains(&kind) {
+                self.node.children.kinds.push(kind);
             }
         }
         self
@@ -103,13 +84,13 @@ impl<P, D, K: Child> StepSpec<P, D, K> {
 
     /// Judges its children by this rule, and not by the default one for their kind.
     pub fn ready_when(mut self, rule: impl Fn(&K) -> Readiness + Send + Sync + 'static) -> Self {
-        self.node.judge = Some(judge(rule));
+        self.node.children.readiness = Some(readiness_rule(rule));
         self
     }
 
     /// Takes each child for ready as soon as it exists.
     pub fn ready_when_exists(mut self) -> Self {
-        self.node.judge = Some(Box::new(|_| Ok(Readiness::Ready)));
+        self.node.children.readiness = Some(Box::new(|_| Ok(Readiness::Ready)));
         self
     }
 
@@ -128,40 +109,40 @@ impl<P, D, K: Child> StepSpec<P, D, K> {
 
     /// How it tells an existing child from a changed one.
     pub fn classify(mut self, mode: Mode) -> Self {
-        self.node.policy.mode = mode;
+        self.node.children.policy.mode = mode;
         self
     }
 
     /// Makes each child once and leaves its content alone from then on, as for a generated password.
     pub fn create_once(mut self) -> Self {
-        self.node.policy.create_once = true;
+        self.node.children.policy.create_once = true;
         self
     }
 
     /// Never deletes its children: not with their parent, and not when they are no longer desired.
     /// A parent re-created under the same name takes them back.
     pub fn keep(mut self) -> Self {
-        self.node.policy.lifetime = Lifetime::Kept;
+        self.node.children.policy.lifetime = Lifetime::Kept;
         self
     }
 
     /// Takes over an existing object that belongs to nobody.
     pub fn adopt(mut self) -> Self {
-        self.node.policy.adopt = true;
+        self.node.children.policy.adopt = true;
         self
     }
 
     /// Deletes a child and creates it anew when an immutable field changes, once the server has
     /// accepted a dry-run of the new one.
     pub fn replace(mut self) -> Self {
-        self.node.policy.replace = true;
+        self.node.children.policy.replace = true;
         self
     }
 
     /// Leaves a field to another manager, such as `/spec/replicas` to an autoscaler. The desired
     /// value is used on creation only.
     pub fn leave(mut self, pointer: &str) -> Self {
-        self.node.policy.left.push(pointer.to_owned());
+        self.node.children.policy.left.push(pointer.to_owned());
         self
     }
 }
@@ -169,38 +150,5 @@ impl<P, D, K: Child> StepSpec<P, D, K> {
 impl<P, D, K> fmt::Debug for StepSpec<P, D, K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "StepSpec({})", self.node.name)
-    }
-}
-
-/// A step that was added, with the type of its children. A step can name only earlier ones, so
-/// there is no way to write a cycle.
-pub struct Handle<K> {
-    pub(crate) id: StepId,
-    child: PhantomData<fn() -> K>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct StepId {
-    pub(crate) graph: u64,
-    pub(crate) index: usize,
-}
-
-impl<K> Handle<K> {
-    pub(crate) fn new(graph: u64, index: usize) -> Self {
-        Self { id: StepId { graph, index }, child: PhantomData }
-    }
-}
-
-impl<K> Clone for Handle<K> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<K> Copy for Handle<K> {}
-
-impl<K> fmt::Debug for Handle<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Handle({})", self.id.index)
     }
 }

@@ -1,14 +1,9 @@
-use std::{
-    future::ready,
-    marker::PhantomData,
-    pin::Pin,
-    task::{self, Poll},
-};
+use std::{future::ready, marker::PhantomData};
 
 use trimtab_controller::{Error, Result};
 use trimtab_core::{Object, Plan, Readiness};
 
-use crate::{Child, Children, Context, Parent};
+use crate::{Child, Children, Context, Parent, default_hook::DefaultHook};
 
 /// A step with hooks. Write each as an `async fn`; only [`desired`](Self::desired) is required.
 /// They run in the order below, and any of them can [wait](Error::wait) or fail.
@@ -67,7 +62,7 @@ pub trait Step<P: Parent, D: Send + 'static = ()>: Send + Sync + 'static {
         cx: &Context<P, D>,
         plan: &mut Plan,
     ) -> impl Future<Output = Result<()>> + Send {
-        Unset
+        DefaultHook::new(ready(Ok(())))
     }
 
     /// Carries out the creates, updates and replacements, and returns what was done. The default
@@ -107,34 +102,16 @@ pub trait Step<P: Parent, D: Send + 'static = ()>: Send + Sync + 'static {
     /// Removes one child, when it is pruned or its parent is deleted. The default is
     /// [`Context::delete`]. A step with this hook gives its parents a finalizer, because the
     /// garbage collector would not call it.
+    ///
+    /// It also runs when the parent moves to another tenant; [`Context::is_leaving`] tells.
     fn delete(
         &self,
         cx: &Context<P, D>,
         child: &Object,
     ) -> impl Future<Output = Result<()>> + Send {
-        // `Unset` can hold nothing, so the reconciler deletes the child once the hook has returned.
-        cx.run.progress.lock().condemned.insert(child.key().clone());
-        Unset
+        let (cx, child) = (cx.clone(), child.clone());
+        DefaultHook::new(async move { cx.delete(&child).await })
     }
-}
-
-/// The future of a hook that was not written. Some hooks cost a dry-run or a finalizer, which a
-/// step without them should not pay and a step with them should not have to ask for. This is the
-/// only future without a size, as every `async fn` keeps at least its state, so the two can be
-/// told apart by type.
-pub(crate) struct Unset;
-
-impl Future for Unset {
-    type Output = Result<()>;
-
-    fn poll(self: Pin<&mut Self>, _: &mut task::Context<'_>) -> Poll<Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-}
-
-/// Whether the hook that `call` would call was written. It is not called.
-pub(crate) fn is_written<A, F: Future>(_call: impl FnOnce(A) -> F) -> bool {
-    size_of::<F>() > 0
 }
 
 /// What [`step`](crate::step) takes: a [`Step`], a `fn(&Parent)`, or an `async fn(Context)`. The
@@ -149,6 +126,7 @@ pub trait IntoStep<P: Parent, D: Send + 'static, Shape> {
     /// The step that it becomes.
     type Step: Step<P, D>;
 
+    // Not on a private supertrait, since adding one changes the public API.
     #[doc(hidden)]
     fn into_step(self, _: Seal) -> Self::Step;
 }

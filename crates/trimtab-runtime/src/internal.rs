@@ -5,7 +5,11 @@
 use trimtab_core::{Object, ObjectKey};
 
 use crate::{Cached, Error, Event, Kubernetes, Result, Store, refusal::Purpose};
-pub use crate::{cache::Writer, converge::SharedMemory, selector::selects};
+pub use crate::{
+    cache::Writer,
+    converge::{SharedMemory, delete_in_order, spare, with_memory},
+    selector::selects,
+};
 
 /// The object's identity, uid, versions, deletion timestamp, labels, annotations and finalizers.
 /// Cheaper than [`Cached::object`], which builds the tree of the whole object.

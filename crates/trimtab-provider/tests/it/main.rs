@@ -1,5 +1,6 @@
 //! The provider on a real API server.
 
+mod leaving;
 mod lifecycle;
 mod rig;
 mod routing;

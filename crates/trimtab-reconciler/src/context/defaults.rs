@@ -2,13 +2,20 @@ use std::collections::{BTreeMap, HashSet};
 
 use trimtab_controller::{Error, Result};
 use trimtab_core::{
-    Action, Change, Lifetime, Object, Plan, Readiness,
-    internal::ownership::{can_reference, is_kept, is_orphaned},
+    Action, Change, Object, Plan, Readiness,
+    internal::ownership::{can_reference, is_orphaned},
     names,
 };
-use trimtab_runtime::{Convergence, Depth, Error as RuntimeError, Kind, Policy};
+use trimtab_runtime::{
+    Convergence, Depth, Error as RuntimeError, Kind, Policy, internal::with_memory,
+};
 
-use crate::{Child, Context, Parent, erased::to_objects, graph::TEARDOWN, run::verdict};
+use crate::{
+    Child, Context, Parent,
+    child::to_objects,
+    decide::report::require_ready,
+    graph::{ChildOptions, PRUNE, TEARDOWN},
+};
 
 /// What the hooks do by default, for an override to call.
 impl<P: Parent, D: Send + 'static> Context<P, D> {
@@ -31,36 +38,25 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     /// As [`plan`](Self::plan).
     pub async fn plan_against(&self, desired: Vec<Object>, live: &[Object]) -> Result<Plan> {
         let keys: HashSet<_> = desired.iter().map(|object| object.key().clone()).collect();
-        let is_own = |kind: &Kind| self.node().is_none_or(|node| node.kinds.contains(kind));
+        let is_own = |kind: &Kind| self.options().is_none_or(|it| it.kinds.contains(kind));
         let convergence = self.convergence(is_own);
-        let mut plan = if self.is_preview() {
-            match convergence.plan_against(desired.clone(), live).await {
-                Err(error)
-                    if error
-                        .each()
-                        .iter()
-                        .any(|it| matches!(it, RuntimeError::Forbidden { .. })) =>
-                {
-                    self.run.progress.lock().local.extend(self.step);
-                    self.convergence(is_own).plan_against(desired, live).await?
-                }
-                plan => plan?,
+        let retry = self.is_preview().then(|| desired.clone());
+        let mut plan = match (convergence.plan_against(desired, live).await, retry) {
+            (Err(error), Some(desired)) if is_forbidden(&error) => {
+                self.notes().is_local = true;
+                self.convergence(is_own).plan_against(desired, live).await?
             }
-        } else {
-            convergence.plan_against(desired, live).await?
+            (plan, _) => plan?,
         };
         if self.step.is_some() {
-            let is_claimed = |key: &_| self.run.progress.lock().desired.contains_key(key);
-            let mut unwanted =
-                convergence.unwanted(|key| keys.contains(key) || is_claimed(key)).await?;
-            unwanted.retain(|change| {
-                change.live().is_some_and(|live| {
-                    self.run.graph.step_of(live) == self.step && !self.keeps(live)
-                })
-            });
-            let proposed =
+            let is_desired = |key: &_| keys.contains(key) || self.published().is_claimed(key);
+            let (graph, mut unwanted) = (self.graph(), convergence.unwanted(is_desired).await?);
+            let is_pruned = |live: &Object| {
+                graph.step_of(live) == self.step && !graph.keeps(self.owner(), live)
+            };
+            unwanted.retain(|change| change.live().is_some_and(is_pruned));
+            self.notes().proposed_deletes =
                 unwanted.with(Action::Delete).map(|change| change.key().clone()).collect();
-            self.run.progress.lock().proposed.extend(self.step.map(|step| (step, proposed)));
             plan.extend(unwanted);
         }
         Ok(plan)
@@ -72,17 +68,17 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     ///
     /// If any fails. The others of its rank are still made and reported.
     pub async fn apply(&self, plan: Plan) -> Result<Plan> {
-        let (pass, owner) = (self.pass(), &self.run.owner);
-        let outlives = self.node().is_some_and(|node| node.policy.lifetime == Lifetime::Kept);
+        let (pass, owner) = (self.pass(), self.owner());
+        let outlives = self.options().is_some_and(ChildOptions::are_kept);
         let children = || plan.entries().iter().filter(|change| change.desired().is_some());
         if !pass.parent().is_terminating() {
             if !outlives && children().any(|change| !can_reference(owner, change.key())) {
-                pass.add_finalizer(&self.run.finalizer()).await?;
+                self.add_finalizer().await?;
             }
             if plan.to_apply().next().is_some() {
                 // The garbage collector strips owner references when the parent is orphaned, and
                 // we may hear of the child first. Putting one back would get the child deleted.
-                let may_replace = self.node().is_some_and(|node| node.policy.replace);
+                let may_replace = self.may_replace();
                 let mut live = plan.changed().filter_map(Change::live);
                 pass.confirm_parent(live.any(|live| may_replace || is_orphaned(owner, live)))
                     .await?;
@@ -122,15 +118,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         }
         for plan in stages.into_values() {
             let applied = self.apply(plan).await?;
-            let mut states = Vec::new();
-            for change in applied.entries() {
-                states.push(match change.outcome() {
-                    Some(child) => (change.key(), self.readiness(child).await?),
-                    None => (change.key(), Readiness::Missing),
-                });
-            }
-            states.sort_by_key(|(key, _)| *key);
-            verdict(&states)?;
+            self.require_ready(&applied).await?;
             done.extend(applied);
         }
         Ok(done)
@@ -143,16 +131,11 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     ///
     /// If it does not fit the rule's type, or what the default rule needs cannot be read.
     pub async fn readiness(&self, child: &Object) -> Result<Readiness> {
-        let of_kind = self
-            .run
-            .graph
-            .judges
-            .iter()
-            .find(|(kind, _)| kind.describes(child))
-            .map(|(_, judge)| judge);
-        match self.node().and_then(|node| node.judge.as_ref()).or(of_kind) {
+        let of_step = self.options().and_then(|options| options.readiness.as_ref());
+        let of_kind = self.graph().readiness.iter().find(|(kind, _)| kind.describes(child));
+        match of_step.or(of_kind.map(|(_, rule)| rule)) {
             _ if child.is_terminating() => Ok(Readiness::Terminating),
-            Some(judge) => judge(child),
+            Some(rule) => rule(child),
             None => Ok(self.pass().cluster().readiness(child).await?),
         }
     }
@@ -166,7 +149,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         if self.convergence(|_| true).delete(child).await? {
             self.pass().changed(self.step_name(), &Change::delete(child.clone()));
         } else {
-            self.run.progress.lock().spared.insert(child.key().clone());
+            self.notes().undeletable.insert(child.key().clone());
         }
         Ok(())
     }
@@ -206,32 +189,43 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
             }
             done => done?,
         };
-        let live: Vec<_> = done.entries().iter().filter_map(Change::outcome).collect();
-        let mut states = Vec::new();
-        for child in &live {
-            states.push((child.key(), self.readiness(child).await?));
-        }
-        verdict(&states)?;
-        Ok(live.into_iter().map(Object::parse).collect::<Result<_, _>>()?)
+        self.require_ready(&done).await?;
+        let live = done.entries().iter().filter_map(Change::outcome);
+        Ok(live.map(Object::parse).collect::<Result<_, _>>()?)
     }
 
-    /// Whether `child` is marked to be kept, or its step has come to keep its children.
-    pub(crate) fn keeps(&self, child: &Object) -> bool {
-        let graph = &self.run.graph;
-        is_kept(&self.run.owner, child)
-            || graph
-                .step_of(child)
-                .is_some_and(|step| graph.steps[step].policy.lifetime == Lifetime::Kept)
+    async fn require_ready(&self, done: &Plan) -> Result<()> {
+        let mut states = Vec::new();
+        for change in done.entries() {
+            states.push(match change.outcome() {
+                Some(child) => (change.key(), self.readiness(child).await?),
+                None => (change.key(), Readiness::Missing),
+            });
+        }
+        states.sort_by_key(|(key, _)| *key);
+        require_ready(&states)
+    }
+
+    pub(crate) async fn add_finalizer(&self) -> Result<()> {
+        self.pass().add_finalizer(&self.graph().finalizer(self.owner().manager())).await
+    }
+
+    fn options(&self) -> Option<&ChildOptions> {
+        Some(&self.graph().steps[self.step?].children)
+    }
+
+    pub(crate) fn may_replace(&self) -> bool {
+        self.options().is_some_and(|options| options.policy.replace)
     }
 
     fn step_name(&self) -> &str {
-        let other = if self.pass().parent().is_terminating() { TEARDOWN } else { "prune" };
-        self.node().map_or(other, |node| &node.name)
+        let other = if self.pass().parent().is_terminating() { TEARDOWN } else { PRUNE };
+        self.step.map_or(other, |step| &self.graph().steps[step].name)
     }
 
     /// Checks each desired object's kind and gives it its final identity.
     pub(crate) async fn locate(&self, desired: Vec<Object>) -> Result<Vec<Object>> {
-        let kinds = self.node().map_or(&self.run.graph.needs.children, |node| &node.kinds);
+        let kinds = self.options().map_or(&self.graph().needs.children, |options| &options.kinds);
         if let Some(stray) =
             desired.iter().find(|object| !kinds.iter().any(|kind| kind.describes(object)))
         {
@@ -257,23 +251,26 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
 
     /// A convergence under this step's policy, over the declared kinds that `wanted` accepts.
     pub(crate) fn convergence(&self, wanted: impl Fn(&Kind) -> bool) -> Convergence {
-        let (run, pass) = (&self.run, self.pass());
-        let mut policy = self.node().map_or_else(Policy::default, |node| node.policy.clone());
-        policy.former_managers.clone_from(&run.graph.former_managers);
+        let (shared, pass) = (&self.shared, self.pass());
+        let mut policy = self.options().map_or_else(Policy::default, |it| it.policy.clone());
+        policy.former_managers.clone_from(&shared.graph.former_managers);
         policy.namespace.clone_from(&pass.parent().key().namespace);
         policy.labels = vec![
             (names::OPERATOR.into(), pass.operator().into()),
             (names::STEP.into(), self.step_name().into()),
         ];
         if self.is_preview() {
-            let is_local = self.step.is_some_and(|step| run.progress.lock().local.contains(&step));
-            policy.depth = if is_local { Depth::Local } else { Depth::Preview };
+            policy.depth = if self.notes().is_local { Depth::Local } else { Depth::Preview };
         }
-        let live = run.live.iter().filter(|store| wanted(store.kind())).cloned().collect();
-        let convergence = Convergence::new(pass.cluster().clone(), run.owner.clone(), live, policy);
-        let convergence = convergence.remembering(run.state.memory.clone());
-        pass.children().into_iter().fold(convergence, |it, (_, writer)| it.written_by(writer))
+        let live = shared.live.iter().filter(|store| wanted(store.kind())).cloned().collect();
+        let convergence =
+            Convergence::new(pass.cluster().clone(), shared.owner.clone(), live, policy);
+        with_memory(convergence, shared.memory.clone(), pass.children().map(|(_, writer)| writer))
     }
+}
+
+fn is_forbidden(error: &RuntimeError) -> bool {
+    error.each().iter().any(|error| matches!(error, RuntimeError::Forbidden { .. }))
 }
 
 fn is_namespace_terminating(error: &RuntimeError) -> bool {

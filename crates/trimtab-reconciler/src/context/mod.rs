@@ -1,14 +1,19 @@
 //! What hooks work with.
 
 mod defaults;
+mod published;
 mod reads;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use kube::{Client, core::ObjectMeta};
-use trimtab_controller::{Pass, Result};
+use parking_lot::{Mutex, MutexGuard};
+use trimtab_controller::{Error, Pass, Result};
+use trimtab_core::{ObjectKey, Owner};
+use trimtab_runtime::{Store, internal::SharedMemory};
 
-use crate::{Parent, graph::Node, run::Run};
+use self::published::Published;
+use crate::{Parent, graph::Graph};
 
 /// One pass, as one step or the parent's hooks see it. Cloning it is cheap.
 ///
@@ -24,15 +29,56 @@ use crate::{Parent, graph::Node, run::Run};
 /// }
 /// ```
 pub struct Context<P, D = ()> {
-    pub(crate) run: Arc<Run<P, D>>,
+    shared: Arc<Shared<P, D>>,
     /// `None` in the parent's hooks.
-    pub(crate) step: Option<usize>,
+    step: Option<usize>,
+    notes: Arc<Mutex<Notes>>,
+}
+
+/// What all contexts of one pass share.
+struct Shared<P, D> {
+    graph: Arc<Graph>,
+    parent: P,
+    pass: Pass,
+    owner: Owner,
+    live: Vec<Store>,
+    memory: SharedMemory,
+    data: Mutex<D>,
+    published: Mutex<Published>,
+}
+
+/// What one step's default hooks find out, and their public signatures have no room to return.
+#[derive(Default)]
+pub(crate) struct Notes {
+    /// The deletes in the result of `plan`, before the step's hooks could edit it.
+    pub(crate) proposed_deletes: Vec<ObjectKey>,
+    /// The children that `delete` has refused to delete.
+    pub(crate) undeletable: HashSet<ObjectKey>,
+    /// In a preview: `plan` was not allowed to dry-run.
+    pub(crate) is_local: bool,
 }
 
 impl<P: Parent, D: Send + 'static> Context<P, D> {
+    /// The context of the parent's hooks. `live` has a store for each kind of child.
+    pub(crate) fn new(
+        graph: Arc<Graph>,
+        parent: P,
+        pass: Pass,
+        live: Vec<Store>,
+        memory: SharedMemory,
+    ) -> Self
+    where
+        D: Default,
+    {
+        let owner = Owner::parent(pass.field_manager(), pass.parent());
+        let (data, published) = Default::default();
+        let shared = Shared { graph, parent, pass, owner, live, memory, data, published };
+        Self { shared: shared.into(), step: None, notes: Arc::default() }
+    }
+
     /// The parent, as it was when the pass began.
     pub fn parent(&self) -> &P {
-        &self.run.parent
+        &self.shared.parent
     }
 
     /// Metadata for a child that is named like its parent, plus `suffix`.
@@ -53,7 +99,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     pub fn data<T>(&self, visit: impl FnOnce(&mut D) -> T) -> T {
         // Steps take turns on one thread, so only a nested call can find it locked.
         let mut data = self
-            .run
+            .shared
             .data
             .try_lock_for(Duration::from_secs(1))
             .expect("`Context::data` is called inside itself");
@@ -112,27 +158,61 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         self.pass().is_preview()
     }
 
-    pub(crate) fn pass(&self) -> &Pass {
-        &self.run.pass
+    /// Whether the parent only looks deleted, because it moves to another tenant. That tenant makes
+    /// the children anew once this one's teardown is over, so a delete hook may want to keep data.
+    pub fn is_leaving(&self) -> bool {
+        self.pass().is_leaving()
     }
 
-    pub(crate) fn node(&self) -> Option<&Node<P, D>> {
-        self.run.graph.steps.get(self.step?)
+    pub(crate) fn pass(&self) -> &Pass {
+        &self.shared.pass
+    }
+
+    pub(crate) fn graph(&self) -> &Graph {
+        &self.shared.graph
+    }
+
+    pub(crate) fn owner(&self) -> &Owner {
+        &self.shared.owner
+    }
+
+    pub(crate) fn published(&self) -> MutexGuard<'_, Published> {
+        self.shared.published.lock()
+    }
+
+    pub(crate) fn notes(&self) -> MutexGuard<'_, Notes> {
+        self.notes.lock()
+    }
+
+    pub(crate) fn step(&self) -> Option<usize> {
+        self.step
     }
 
     pub(crate) fn for_step(&self, step: Option<usize>) -> Self {
-        Self { run: self.run.clone(), step }
+        Self { shared: self.shared.clone(), step, notes: Arc::default() }
+    }
+
+    /// Claims a desired object for this step. Fails if it is claimed already.
+    pub(crate) fn claim(&self, key: &ObjectKey) -> Result<()> {
+        let Some(step) = self.step else { return Ok(()) };
+        let Some(other) = self.published().claim(key, step) else { return Ok(()) };
+        let [first, second] =
+            [other.min(step), other.max(step)].map(|index| &self.graph().steps[index].name);
+        let problem = format!(
+            "{key} is desired twice, by step {first} and by step {second}; rename or remove one"
+        );
+        Err(Error::permanent(problem).with_reason("Invalid"))
     }
 }
 
 impl<P, D> Clone for Context<P, D> {
     fn clone(&self) -> Self {
-        Self { run: self.run.clone(), step: self.step }
+        Self { shared: self.shared.clone(), step: self.step, notes: self.notes.clone() }
     }
 }
 
 impl<P, D> fmt::Debug for Context<P, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Context").field(&self.run.pass).finish()
+        f.debug_tuple("Context").field(&self.shared.pass).finish()
     }
 }

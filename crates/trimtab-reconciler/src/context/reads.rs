@@ -75,7 +75,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     ///
     /// If this step does not come [`after`](crate::StepSpec::after) that one.
     pub async fn children<K: Child>(&self, step: Handle<K>) -> Result<Vec<K>> {
-        let (graph, index) = (&self.run.graph, step.id.index);
+        let (graph, index) = (self.graph(), step.id.index);
         if step.id.graph != graph.id {
             return Err(Error::permanent(
                 "the handle is of another reconciler; use one that this reconciler's `add` returned",
@@ -87,12 +87,12 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
                 "it reads the children of step {other}; add `.after({other})`"
             )));
         }
-        let known = self.run.progress.lock().children.get(&index).cloned();
+        let known = self.published().children(index);
         match known {
             Some(children) => parse(&children),
             None => {
                 let mut owned = self
-                    .convergence(|kind| graph.steps[index].kinds.contains(kind))
+                    .convergence(|kind| graph.steps[index].children.kinds.contains(kind))
                     .owned(|_| false)
                     .await?;
                 owned.retain(|child| graph.step_of(child) == Some(index));
@@ -108,7 +108,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     /// As [`children`](Self::children), and waits if there is none.
     pub async fn child<K: Child>(&self, step: Handle<K>) -> Result<K> {
         let first = self.children(step).await?.into_iter().next();
-        let name = self.run.graph.steps.get(step.id.index).map_or("", |node| &node.name);
+        let name = self.graph().steps.get(step.id.index).map_or("", |node| &node.name);
         first.ok_or_else(|| Error::wait(format!("step {name} has no child")))
     }
 }

@@ -18,6 +18,7 @@ use trimtab_core::{Change, Memory, Object, ObjectKey, Owner, internal::ownership
 pub use self::{
     apply::Applied,
     policy::{Depth, Policy},
+    prune::{delete_in_order, spare},
 };
 pub(crate) use self::{defer::repair_of, write::check_replacement};
 use crate::{Error, Kind, Kubernetes, Result, Served, Store, cache::Writer};
@@ -128,20 +129,6 @@ impl Convergence {
         (stores, errors)
     }
 
-    /// Keeps the server's answers in `memory`, to spare later convergences the same questions.
-    #[must_use]
-    #[doc(hidden)]
-    pub fn remembering(self, memory: SharedMemory) -> Self {
-        Self { memory, ..self }
-    }
-
-    /// Marks the echoes of its writes as known to `writer`.
-    #[must_use]
-    #[doc(hidden)]
-    pub fn written_by(self, writer: Writer) -> Self {
-        Self { writer: Some(writer), ..self }
-    }
-
     /// Calls `report` as each change is done.
     #[must_use]
     pub fn on_progress(self, report: impl Fn(&Change) + Send + Sync + 'static) -> Self {
@@ -178,6 +165,17 @@ impl Convergence {
         let read = self.cluster.get(served, object.key());
         self.store(object)?.record(object.key(), self.writer, read).await
     }
+}
+
+/// Has `convergence` keep the server's responses in `memory`, so that later ones need not repeat
+/// the dry-runs. The watch events that echo its writes are marked as known to `writer`.
+#[must_use]
+pub fn with_memory(
+    convergence: Convergence,
+    memory: SharedMemory,
+    writer: Option<Writer>,
+) -> Convergence {
+    Convergence { memory, writer, ..convergence }
 }
 
 /// Runs them all, a bounded number at a time, and returns their results in order or every error.

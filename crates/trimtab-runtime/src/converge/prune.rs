@@ -6,8 +6,8 @@ use trimtab_core::{
     internal::{
         changes::{add_note, cancel_delete},
         deletion::{
-            Deletion, by_deletion_turn, cancel_unsafe_deletes, controlled_by, foreign_controller,
-            is_aggregated, protection,
+            Deletion, by_deletion_turn, cancel_unsafe_deletes, controlled_by, deletion_turn,
+            foreign_controller, is_aggregated, protection,
         },
         ownership::{is_kept, is_restored, owner_label},
     },
@@ -19,6 +19,57 @@ use crate::{DeleteOptions, Error, Kind, Result, Served, contention::Contention};
 
 /// The field manager of the controller that gathers the rules of aggregated ClusterRoles.
 const AGGREGATOR: &str = "clusterrole-aggregation-controller";
+
+/// Takes back each of the plan's deletes that would destroy an object of the owner's which stays,
+/// as a Namespace does those in it.
+///
+/// # Errors
+///
+/// As [`Convergence::owned`].
+pub async fn spare(convergence: &Convergence, plan: &mut Plan) -> Result<()> {
+    if plan.has(Action::Delete) {
+        let planned: HashSet<_> = plan.entries().iter().map(Change::key).collect();
+        let mut others = convergence.owned(|key| planned.contains(key)).await?;
+        others.extend(convergence.indirect_owners(plan, &others).await?);
+        cancel_unsafe_deletes(&convergence.owner, plan, &others);
+    }
+    Ok(())
+}
+
+/// As [`Convergence::prune`], with the caller's way to delete one object. Returns the errors of
+/// the turn that ended it, if any.
+///
+/// A turn may delete the operator, or its permissions, that has to remove the finalizers of custom
+/// resources of earlier turns. So it does not start while `wait_for` has an error for one of those.
+pub async fn delete_in_order<E: From<Error>, F: Future<Output = Result<(), E>>>(
+    convergence: &Convergence,
+    objects: Vec<Object>,
+    delete: impl Fn(Object) -> F,
+    wait_for: impl Fn(&Object) -> Option<E>,
+) -> Vec<E> {
+    for (turn, deletes) in in_turns(objects, |live| live, delete) {
+        let is_other = |key: &ObjectKey| key.is_built_in() || deletion_turn(key) <= turn;
+        let earlier = convergence.owned(is_other).await.map_err(E::from);
+        if let Some(error) = earlier.map_or_else(Some, |all| all.iter().find_map(&wait_for)) {
+            return vec![error];
+        }
+        let errors: Vec<_> = deletes.await.into_iter().filter_map(Result::err).collect();
+        if !errors.is_empty() {
+            return errors;
+        }
+    }
+    Vec::new()
+}
+
+/// The turns of deletion in order, each with the future that runs its deletes at the same time.
+fn in_turns<T, F: Future>(
+    items: Vec<T>,
+    live: fn(&T) -> &Object,
+    delete: impl Fn(T) -> F,
+) -> Vec<(u8, impl Future<Output = Vec<F::Output>>)> {
+    let run = |items: Vec<T>| in_order(CONCURRENCY, items.into_iter().map(&delete).collect());
+    by_deletion_turn(items, live).into_iter().map(|(turn, items)| (turn, run(items))).collect()
+}
 
 impl Convergence {
     /// The objects that are provably the owner's, terminating ones too, except those that `skip`
@@ -60,23 +111,6 @@ impl Convergence {
         let mut plan = unwanted.map(Change::delete).collect();
         cancel_unsafe_deletes(&self.owner, &mut plan, &[]);
         Ok(plan)
-    }
-
-    /// Takes back each of the plan's deletes that would destroy an object of the owner's which
-    /// stays, as a Namespace does those in it.
-    ///
-    /// # Errors
-    ///
-    /// As [`owned`](Self::owned).
-    #[doc(hidden)]
-    pub async fn spare(&self, plan: &mut Plan) -> Result<()> {
-        if plan.has(Action::Delete) {
-            let planned: HashSet<_> = plan.entries().iter().map(Change::key).collect();
-            let mut others = self.owned(|key| planned.contains(key)).await?;
-            others.extend(self.indirect_owners(plan, &others).await?);
-            cancel_unsafe_deletes(&self.owner, plan, &others);
-        }
-        Ok(())
     }
 
     /// The objects of others through which a deletion could reach one that is desired, protected
@@ -121,23 +155,23 @@ impl Convergence {
         let mut applied = Applied { done: Plan::default(), result: Ok(()) };
         let deletes = plan.into_iter().filter(|change| change.action() == Action::Delete);
         let deletes = deletes.filter_map(|change| Some((change.live()?.clone(), change)));
-        for (_, changes) in by_deletion_turn(deletes, |(live, _)| live) {
-            let deletes = changes.into_iter().map(|(live, mut change)| async move {
-                let result = match self.send_delete(&live).await {
-                    Err(error) => return (Vec::new(), Err(error)),
-                    Ok(Deleted::Spared(reason)) => {
-                        cancel_delete(&mut change, reason);
-                        Ok(())
-                    }
-                    Ok(Deleted::Sent(lingering)) => self.await_gone(lingering).await,
-                };
-                if result.is_err() {
-                    add_note(&mut change, "it is still being deleted".into());
+        let delete = |(live, mut change): (Object, Change)| async move {
+            let result = match self.send_delete(&live).await {
+                Err(error) => return (Vec::new(), Err(error)),
+                Ok(Deleted::Spared(reason)) => {
+                    cancel_delete(&mut change, reason);
+                    Ok(())
                 }
-                self.progress.iter().for_each(|report| report(&change));
-                (vec![change], result)
-            });
-            if !applied.add(in_order(CONCURRENCY, deletes.collect()).await) {
+                Ok(Deleted::Sent(lingering)) => self.await_gone(lingering).await,
+            };
+            if result.is_err() {
+                add_note(&mut change, "it is still being deleted".into());
+            }
+            self.progress.iter().for_each(|report| report(&change));
+            (vec![change], result)
+        };
+        for (_, deletes) in in_turns(deletes.collect(), |(live, _)| live, delete) {
+            if !applied.add(deletes.await) {
                 return applied;
             }
         }

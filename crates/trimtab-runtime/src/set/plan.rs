@@ -215,7 +215,7 @@ impl Set {
                 cancel_delete(change, format!("it holds {key}, the inventory of another set"));
             }
         }
-        self.convergence(live, Depth::Quick).spare(plan).await
+        crate::converge::spare(&self.convergence(live, Depth::Quick), plan).await
     }
 
     /// The inventory of another set, trimtab's or kubectl's, if `live` is a Namespace with one.

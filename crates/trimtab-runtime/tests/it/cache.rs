@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use trimtab_core::Object;
 use trimtab_runtime::{
     Cache, Convergence, Error, Kind, Kubernetes, Listening, Store,
-    internal::{Writer, known_to},
+    internal::{Writer, known_to, with_memory},
 };
 use trimtab_testkit::{Fault, Match, Verb, eventually};
 
@@ -60,8 +60,8 @@ async fn a_lagging_watch_causes_no_second_create_and_its_echo_is_no_news() -> Re
     let store = watched(&yard).await?;
     let mut news = News::of(&store);
     let policy = policy(|it| it.namespace = Some(yard.namespace.clone()));
-    let convergence = Convergence::new(yard.ours.clone(), yard.owner.clone(), vec![store], policy)
-        .written_by(Writer(1));
+    let convergence = Convergence::new(yard.ours.clone(), yard.owner.clone(), vec![store], policy);
+    let convergence = with_memory(convergence, Default::default(), Some(Writer(1)));
 
     let pause = yard.tap.pause_watches(Match::any());
     for _ in 0..2 {

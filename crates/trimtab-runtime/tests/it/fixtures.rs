@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use trimtab_core::{Object, Owner, Plan, yaml};
 use trimtab_runtime::{
     Convergence, DeleteOptions, Depth, Kind, Kubernetes, Policy, Runtime, Scope,
-    internal::SharedMemory,
+    internal::{SharedMemory, with_memory},
 };
 use trimtab_testkit::{Cluster, Tap};
 
@@ -48,7 +48,7 @@ impl Yard {
         let mut policy = policy.clone();
         policy.namespace = Some(self.namespace.clone());
         let convergence = Convergence::new(self.ours.clone(), self.owner.clone(), live, policy);
-        Ok(convergence.remembering(self.memory.clone().unwrap_or_default()))
+        Ok(with_memory(convergence, self.memory.clone().unwrap_or_default(), None))
     }
 
     pub(crate) async fn plan_with(&self, policy: &Policy, objects: &[Object]) -> Result<Plan> {

@@ -4,6 +4,7 @@
 mod controller;
 mod corpus;
 mod database;
+mod default_hooks;
 mod embedded;
 mod faults;
 mod gates;

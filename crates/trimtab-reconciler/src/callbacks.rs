@@ -1,0 +1,103 @@
+//! The users' code of a reconciler, without its types, so that different steps share a list.
+
+use futures::{FutureExt, future::BoxFuture};
+use trimtab_controller::{Error, Preview, Result};
+use trimtab_core::{Object, Plan};
+
+use crate::{
+    Context, Hooks, Parent, decide::outcome::Wanted, default_hook::is_written, hooks::NoHooks,
+};
+
+pub(crate) type Call<'a, T> = BoxFuture<'a, Result<T>>;
+type When<P> = Box<dyn Fn(&P) -> bool + Send + Sync>;
+
+pub(crate) struct Callbacks<P, D> {
+    /// In the order of the graph's steps.
+    pub(crate) steps: Vec<StepCallbacks<P, D>>,
+    pub(crate) hooks: Box<dyn AnyHooks<P, D>>,
+}
+
+pub(crate) struct StepCallbacks<P, D> {
+    pub(crate) when: Option<When<P>>,
+    pub(crate) kind: Box<dyn StepKind<P, D>>,
+}
+
+impl<P: Parent, D: Send + 'static> Callbacks<P, D> {
+    pub(crate) fn new() -> Self {
+        Self { steps: Vec::new(), hooks: Box::new(NoHooks) }
+    }
+
+    /// Whether there is a hook that the garbage collector would not call.
+    pub(crate) fn need_finalizer(&self) -> bool {
+        self.hooks.has_delete() || self.steps.iter().any(|step| step.kind.needs_finalizer())
+    }
+}
+
+/// All that a pass knows of what a step makes. Order, conditions, deadlines and the handling of
+/// failures are the same for every kind of step.
+///
+/// `converge` and `preview` fill in `wanted` as they go, since it counts after an error too.
+pub(crate) trait StepKind<P, D>: Send + Sync {
+    /// Makes the step's changes, and judges their readiness.
+    fn converge<'a>(&'a self, cx: &'a Context<P, D>, wanted: &'a mut Wanted)
+    -> Call<'a, Converged>;
+
+    /// Puts into `preview` what `converge` would change. Returns whether later steps see what they
+    /// would see in a real pass: nothing is to be written, and everything is ready.
+    fn preview<'a>(
+        &'a self,
+        cx: &'a Context<P, D>,
+        wanted: &'a mut Wanted,
+        preview: &'a mut Preview,
+    ) -> Call<'a, bool>;
+
+    fn on_success<'a>(&'a self, cx: &'a Context<P, D>, done: &'a Plan) -> Call<'a, ()>;
+    fn on_error<'a>(&'a self, cx: &'a Context<P, D>, error: Error) -> Call<'a, ()>;
+
+    /// Deletes one object that the step made, in pruning or in a teardown.
+    fn delete<'a>(&'a self, cx: &'a Context<P, D>, child: &'a Object) -> Call<'a, ()>;
+
+    /// Whether the step has cleanup that the garbage collector cannot do.
+    fn needs_finalizer(&self) -> bool;
+}
+
+pub(crate) struct Converged {
+    pub(crate) done: Plan,
+    /// A wait while something is not ready, to which the step's deadline applies.
+    pub(crate) readiness: Result<()>,
+}
+
+pub(crate) trait AnyHooks<P, D>: Send + Sync {
+    fn configure<'a>(&'a self, cx: &'a Context<P, D>) -> Call<'a, ()>;
+    fn read<'a>(&'a self, cx: &'a Context<P, D>) -> Call<'a, ()>;
+    fn on_success<'a>(&'a self, cx: &'a Context<P, D>) -> Call<'a, ()>;
+    fn on_error<'a>(&'a self, cx: &'a Context<P, D>, error: Error) -> Call<'a, ()>;
+    fn delete<'a>(&'a self, cx: &'a Context<P, D>) -> Call<'a, ()>;
+    fn has_delete(&self) -> bool;
+}
+
+impl<P: Parent, D: Send + 'static, H: Hooks<P, D>> AnyHooks<P, D> for H {
+    fn configure<'a>(&'a self, cx: &'a Context<P, D>) -> Call<'a, ()> {
+        Hooks::configure(self, cx).boxed()
+    }
+
+    fn read<'a>(&'a self, cx: &'a Context<P, D>) -> Call<'a, ()> {
+        Hooks::read(self, cx).boxed()
+    }
+
+    fn on_success<'a>(&'a self, cx: &'a Context<P, D>) -> Call<'a, ()> {
+        Hooks::on_success(self, cx).boxed()
+    }
+
+    fn on_error<'a>(&'a self, cx: &'a Context<P, D>, error: Error) -> Call<'a, ()> {
+        Hooks::on_error(self, cx, error).boxed()
+    }
+
+    fn delete<'a>(&'a self, cx: &'a Context<P, D>) -> Call<'a, ()> {
+        Hooks::delete(self, cx).boxed()
+    }
+
+    fn has_delete(&self) -> bool {
+        is_written(|cx| Hooks::delete(self, cx))
+    }
+}

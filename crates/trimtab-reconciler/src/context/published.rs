@@ -1,0 +1,32 @@
+use std::collections::HashMap;
+
+use trimtab_core::{Object, ObjectKey};
+
+/// What the steps of one pass must see of each other while they run. Entries are only added.
+#[derive(Default)]
+pub(crate) struct Published {
+    /// Which step desires each object. It is entered before any write, so two steps never fight.
+    claims: HashMap<ObjectKey, usize>,
+    /// The live children of the steps that have been applied or are switched off.
+    children: HashMap<usize, Vec<Object>>,
+}
+
+impl Published {
+    /// Claims an object for `step`, or returns the step that has claimed it before.
+    pub(super) fn claim(&mut self, key: &ObjectKey, step: usize) -> Option<usize> {
+        let earlier = self.claims.get(key).copied();
+        earlier.or_else(|| self.claims.insert(key.clone(), step))
+    }
+
+    pub(crate) fn is_claimed(&self, key: &ObjectKey) -> bool {
+        self.claims.contains_key(key)
+    }
+
+    pub(crate) fn set_children(&mut self, step: usize, children: Vec<Object>) {
+        self.children.insert(step, children);
+    }
+
+    pub(super) fn children(&self, step: usize) -> Option<Vec<Object>> {
+        self.children.get(&step).cloned()
+    }
+}

@@ -1,0 +1,9 @@
+//! What a pass decides, as functions of values. Nothing here does I/O or reads a clock.
+
+pub(crate) mod deadline;
+pub(crate) mod outcome;
+pub(crate) mod prune;
+pub(crate) mod report;
+pub(crate) mod teardown;
+#[cfg(test)]
+mod tests;

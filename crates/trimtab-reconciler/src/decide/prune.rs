@@ -1,0 +1,51 @@
+//! Which children a pass prunes. The runtime then spares those whose deletion would destroy
+//! another, such as a Namespace.
+
+use trimtab_controller::Error;
+use trimtab_core::{Object, ObjectKey, Owner};
+use trimtab_runtime::Kind;
+
+use super::outcome::Outcome;
+use crate::graph::{ChildOptions, Graph};
+
+pub(crate) struct Pruning<'a> {
+    graph: &'a Graph,
+    outcomes: &'a [Outcome],
+}
+
+impl<'a> Pruning<'a> {
+    /// `None` after a failure: the failing step may still need a child that another has dropped.
+    pub(crate) fn after(graph: &'a Graph, outcomes: &'a [Outcome]) -> Option<Self> {
+        let only_waits = outcomes.iter().filter_map(Outcome::error).all(Error::is_wait);
+        only_waits.then_some(Self { graph, outcomes })
+    }
+
+    /// Whether a live child that is provably the owner's is deleted.
+    pub(crate) fn deletes(&self, owner: &Owner, child: &Object) -> bool {
+        !(self.is_wanted(child.key()) || self.graph.keeps(owner, child) || self.is_in_use(child))
+    }
+
+    /// The part of [`deletes`](Self::deletes) that is known without parsing the child.
+    pub(crate) fn is_wanted(&self, key: &ObjectKey) -> bool {
+        let mut wanted = self.outcomes.iter().map(|outcome| &outcome.wanted);
+        wanted.any(|wanted| wanted.desired.contains(key) || wanted.spared.contains(key))
+            || self.incomplete().any(|step| step.declares(key))
+    }
+
+    /// Whether any child of this kind can be deleted. The watches of others need not be synced.
+    pub(crate) fn concerns(&self, kind: &Kind) -> bool {
+        !self.incomplete().any(|step| step.kinds.contains(kind))
+    }
+
+    fn incomplete(&self) -> impl Iterator<Item = &ChildOptions> {
+        let steps = self.graph.steps.iter().zip(self.outcomes);
+        steps.filter(|(_, outcome)| !outcome.wanted.is_complete).map(|(node, _)| &node.children)
+    }
+
+    /// Until the steps after its own are ready, their old Pods may still use a replaced child.
+    fn is_in_use(&self, child: &Object) -> bool {
+        let Some(step) = self.graph.step_of(child) else { return false };
+        let mut outcomes = self.outcomes.iter().enumerate();
+        outcomes.any(|(later, outcome)| !outcome.is_ready() && self.graph.follows(later, step))
+    }
+}

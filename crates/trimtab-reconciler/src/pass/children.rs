@@ -1,0 +1,161 @@
+//! The kind of step that makes children, by the hooks of a [`Step`].
+
+use std::collections::{HashMap, HashSet};
+
+use futures::FutureExt;
+use trimtab_controller::{Error, Preview, Result};
+use trimtab_core::{Action, Change, Object, ObjectKey, Plan, Readiness};
+
+use crate::{
+    Context, Parent, Step,
+    callbacks::{Call, Converged, StepKind},
+    child::to_objects,
+    decide::{outcome::Wanted, report::require_ready},
+    default_hook::is_written,
+};
+
+pub(crate) fn has_on_diff<P: Parent, D: Send + 'static>(step: &impl Step<P, D>) -> bool {
+    is_written(|(cx, plan)| step.on_diff(cx, plan))
+}
+
+pub(crate) struct ChildStep<S>(pub(crate) S);
+
+impl<P: Parent, D: Send + 'static, S: Step<P, D>> StepKind<P, D> for ChildStep<S> {
+    fn converge<'a>(
+        &'a self,
+        cx: &'a Context<P, D>,
+        wanted: &'a mut Wanted,
+    ) -> Call<'a, Converged> {
+        Box::pin(async move {
+            let (desired, mut plan) = make_plan(&self.0, cx, wanted).await?;
+            // A hook may drop a change, which leaves its child as it is.
+            let mut live: HashMap<_, _> = stored(&plan).collect();
+            if plan.has_changes() {
+                self.0.on_diff(cx, &mut plan).await?;
+            }
+            record_edits(cx, &plan, wanted);
+
+            let mut done = self.0.apply(cx, plan).await?;
+            done.retain(|change| change.desired().is_some());
+            live.extend(stored(&done));
+            publish(cx, desired.iter().filter_map(|key| live.get(key).cloned()).collect(), wanted);
+
+            let mut states = Vec::new();
+            for key in &desired {
+                states.push(match live.get(key) {
+                    Some(child) => (key, self.0.readiness(cx, child).await?),
+                    None => (key, Readiness::Missing),
+                });
+            }
+            Ok(Converged { done, readiness: require_ready(&states) })
+        })
+    }
+
+    fn preview<'a>(
+        &'a self,
+        cx: &'a Context<P, D>,
+        wanted: &'a mut Wanted,
+        preview: &'a mut Preview,
+    ) -> Call<'a, bool> {
+        Box::pin(async move {
+            let (_, mut plan) = make_plan(&self.0, cx, wanted).await?;
+            let may_be_held = has_on_diff(&self.0) && plan.has_changes();
+            record_edits(cx, &plan, wanted);
+            plan.retain(|change| change.desired().is_some());
+
+            let mut is_steady = !plan.has_changes();
+            for child in plan.entries().iter().filter_map(Change::live) {
+                is_steady = is_steady && cx.readiness(child).await? == Readiness::Ready;
+            }
+            publish(cx, plan.entries().iter().filter_map(predicted).collect(), wanted);
+
+            if let Some(change) = plan.with(Action::Replace).next().filter(|_| !cx.may_replace()) {
+                let problem = format!("{} needs `.replace()` on its step", change.key());
+                preview.stop = Some(Error::permanent(problem));
+            }
+            preview.provisional |= may_be_held;
+            (preview.plan, preview.local) = (plan, cx.notes().is_local);
+            Ok(is_steady)
+        })
+    }
+
+    fn on_success<'a>(&'a self, cx: &'a Context<P, D>, done: &'a Plan) -> Call<'a, ()> {
+        self.0.on_success(cx, done).boxed()
+    }
+
+    fn on_error<'a>(&'a self, cx: &'a Context<P, D>, error: Error) -> Call<'a, ()> {
+        self.0.on_error(cx, error).boxed()
+    }
+
+    fn delete<'a>(&'a self, cx: &'a Context<P, D>, child: &'a Object) -> Call<'a, ()> {
+        self.0.delete(cx, child).boxed()
+    }
+
+    fn needs_finalizer(&self) -> bool {
+        is_written(|(cx, child)| self.0.delete(cx, child))
+    }
+}
+
+/// Runs the hooks that write nothing. Returns the desired identities in order, and the plan.
+async fn make_plan<P: Parent, D: Send + 'static>(
+    step: &impl Step<P, D>,
+    cx: &Context<P, D>,
+    wanted: &mut Wanted,
+) -> Result<(Vec<ObjectKey>, Plan)> {
+    step.configure(cx).await?;
+    let desired = to_objects(&step.desired(cx).await?)?;
+    let desired = cx.locate(desired).await?;
+    let mut keys: Vec<_> = desired.iter().map(|object| object.key().clone()).collect();
+    keys.sort();
+    for key in &keys {
+        cx.claim(key)?;
+        wanted.desired.insert(key.clone());
+    }
+    Ok((keys, step.diff(cx, desired).await?))
+}
+
+/// Records what hooks have added to the plan, and which deletes they have taken out of it.
+fn record_edits<P: Parent, D: Send + 'static>(
+    cx: &Context<P, D>,
+    plan: &Plan,
+    wanted: &mut Wanted,
+) {
+    for change in plan.entries().iter().filter(|change| change.desired().is_some()) {
+        if wanted.desired.insert(change.key().clone()) {
+            // A hook may add what another step has desired before.
+            cx.claim(change.key()).ok();
+        }
+    }
+    let agreed: HashSet<_> = plan.with(Action::Delete).map(Change::key).collect();
+    wanted.spared.extend(cx.notes().proposed_deletes.drain(..).filter(|key| !agreed.contains(key)));
+}
+
+/// Shows the children of an applied step to later ones.
+fn publish<P: Parent, D: Send + 'static>(
+    cx: &Context<P, D>,
+    mut children: Vec<Object>,
+    wanted: &mut Wanted,
+) {
+    wanted.is_complete = true;
+    children.sort_by(|one, other| one.key().cmp(other.key()));
+    if let Some(step) = cx.step() {
+        cx.published().set_children(step, children);
+    }
+}
+
+/// The desired objects that exist, as far as the plan knows.
+fn stored(plan: &Plan) -> impl Iterator<Item = (ObjectKey, Object)> {
+    let desired = plan.entries().iter().filter(|change| change.desired().is_some());
+    desired.filter_map(|it| Some((it.key().clone(), it.outcome().or(it.live())?.clone())))
+}
+
+/// What a change would leave, as far as later steps can be told.
+fn predicted(change: &Change) -> Option<Object> {
+    if let Some(outcome) = change.outcome() {
+        return Some(outcome.clone());
+    }
+    let mut value = change.desired()?.object().value().clone();
+    value["metadata"]["uid"] =
+        change.live().and_then(Object::uid).unwrap_or("not-created-yet").into();
+    Object::new(value).ok()
+}

@@ -1,0 +1,71 @@
+//! Deletes the children that no step wants any more, once, at the end of a pass.
+
+use trimtab_controller::{Error, Preview, Result};
+use trimtab_core::{Action, Change, Object, ObjectKey, Plan};
+use trimtab_runtime::internal::{delete_in_order, spare};
+
+use crate::{
+    Context, Parent,
+    callbacks::Callbacks,
+    decide::{outcome::Outcome, prune::Pruning, teardown::is_awaited},
+    graph::PRUNE,
+};
+
+pub(super) async fn run<P: Parent, D: Send + 'static>(
+    cx: &Context<P, D>,
+    callbacks: &Callbacks<P, D>,
+    outcomes: &[Outcome],
+) -> Result<()> {
+    let Some(pruning) = Pruning::after(cx.graph(), outcomes) else { return Ok(()) };
+    let stays = |key: &_| pruning.is_wanted(key) || cx.notes().undeletable.contains(key);
+    let mut plan = cx.convergence(|kind| pruning.concerns(kind)).unwanted(stays).await?;
+    plan.retain(|change| change.live().is_some_and(|child| pruning.deletes(cx.owner(), child)));
+    if plan.has_changes() {
+        spare(&cx.convergence(|_| true), &mut plan).await?;
+    }
+    if cx.is_preview() {
+        preview(cx, PRUNE, plan, outcomes.iter().any(|outcome| outcome.is_provisional));
+    } else if plan.has_changes() {
+        // The spec that dropped these children may have been reverted already.
+        cx.pass().confirm_parent(true).await?;
+        let children = plan.with(Action::Delete).filter_map(Change::live).cloned().collect();
+        delete(cx, callbacks, children).await?;
+    }
+    Ok(())
+}
+
+pub(super) fn preview<P: Parent, D: Send + 'static>(
+    cx: &Context<P, D>,
+    name: &str,
+    plan: Plan,
+    provisional: bool,
+) {
+    let mut preview = Preview::new(cx.pass().parent().key(), name);
+    (preview.plan, preview.provisional) = (plan, provisional);
+    cx.pass().previewed(preview);
+}
+
+/// Has the runtime hand each child to its step's delete hook.
+pub(super) async fn delete<P: Parent, D: Send + 'static>(
+    cx: &Context<P, D>,
+    callbacks: &Callbacks<P, D>,
+    children: Vec<Object>,
+) -> Result<()> {
+    let delete = |child: Object| async move {
+        let step = cx.graph().step_of(&child);
+        match step {
+            Some(index) => callbacks.steps[index].kind.delete(&cx.for_step(step), &child).await,
+            None => cx.delete(&child).await,
+        }
+    };
+    let wait_for = |child: &Object| {
+        let is_awaited = is_awaited(child) && !cx.published().is_claimed(child.key());
+        is_awaited.then(|| still_there(child.key()))
+    };
+    let errors = delete_in_order(&cx.convergence(|_| true), children, delete, wait_for).await;
+    Error::join(errors).map_or(Ok(()), Err)
+}
+
+pub(super) fn still_there(child: &ObjectKey) -> Error {
+    Error::wait(format!("{child} is still being deleted"))
+}

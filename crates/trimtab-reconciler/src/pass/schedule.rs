@@ -1,0 +1,73 @@
+//! Starts each step when those before it are ready.
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use tracing::Instrument;
+use trimtab_controller::{Error, Preview, Result};
+
+use super::{state::State, step};
+use crate::{
+    Context, Parent,
+    callbacks::Callbacks,
+    decide::{outcome::Outcome, report},
+};
+
+/// Returns the outcomes in the order of the steps. Each condition is set as soon as it is known,
+/// so that a step which hangs does not hide how the others did.
+pub(super) async fn run<P: Parent, D: Send + 'static>(
+    cx: &Context<P, D>,
+    callbacks: &Callbacks<P, D>,
+    state: &State,
+) -> Result<Vec<Outcome>> {
+    let (graph, pass) = (cx.graph(), cx.pass());
+    let set_condition = |outcomes: &[Outcome], index: usize| {
+        let (reason, message) = report::condition(graph, outcomes, index);
+        let holds = outcomes[index].is_ready();
+        pass.set_condition(&graph.steps[index].condition, holds, reason, &message).map(|()| message)
+    };
+
+    let (mut outcomes, mut pending) = (Vec::new(), Vec::new());
+    for (index, step) in callbacks.steps.iter().enumerate() {
+        if step.when.as_ref().is_none_or(|when| when(cx.parent())) {
+            outcomes.push(Outcome::default());
+            pending.push(index);
+        } else {
+            outcomes.push(Outcome::switched_off());
+            cx.published().set_children(index, Vec::new());
+            set_condition(&outcomes, index)?;
+        }
+    }
+
+    let mut running = FuturesUnordered::new();
+    loop {
+        pending.retain(|&index| {
+            let node = &graph.steps[index];
+            let earlier = || node.predecessors.iter().map(|earlier| &outcomes[*earlier]);
+            let can_start = earlier().all(Outcome::is_ready);
+            if can_start {
+                let is_provisional = earlier().any(|outcome| outcome.is_provisional);
+                let (cx, kind) = (cx.for_step(Some(index)), &*callbacks.steps[index].kind);
+                let run =
+                    async move { (index, step::run(&cx, node, kind, state, is_provisional).await) };
+                running.push(run.instrument(tracing::info_span!("step", step = node.name)));
+            }
+            !can_start
+        });
+        let Some((index, outcome)) = running.next().await else { break };
+        // Another step's failure would hide this delay in the result of the pass.
+        if let Some(delay) = outcome.error().filter(|it| it.is_wait()).and_then(Error::delay) {
+            pass.requeue_after(delay);
+        }
+        outcomes[index] = outcome;
+        set_condition(&outcomes, index)?;
+    }
+
+    for index in pending {
+        let message = set_condition(&outcomes, index)?;
+        if pass.is_preview() {
+            let mut preview = Preview::new(pass.parent().key(), &graph.steps[index].name);
+            (preview.provisional, preview.stop) = (true, Some(Error::wait(message)));
+            pass.previewed(preview);
+        }
+    }
+    Ok(outcomes)
+}

@@ -247,7 +247,7 @@ impl Soak {
             }
             ensure!(
                 start.elapsed() < TIMEOUT,
-                "{} things are still wrong after {TIMEOUT:?}:\n  {}",
+                "{} differences remain after {TIMEOUT:?}:\n  {}",
                 left.len(),
                 left[..left.len().min(20)].join("\n  ")
             );

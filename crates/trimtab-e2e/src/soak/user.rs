@@ -81,8 +81,8 @@ impl User {
                 let copy = Key { name: self.name("foreign"), ..child.clone() };
                 self.create_foreign(copy, &child).await?;
             }
-            flaw => {
-                if flaw < 97 {
+            roll => {
+                if roll < 97 {
                     spec.token_key = "not a key".into();
                 } else {
                     let page = |it| Kind::ConfigMap.key(&self.model.home, &format!("{name}-{it}"));
@@ -218,7 +218,7 @@ impl User {
             "labels": marks.labels.unwrap_or_default(),
             "annotations": marks.annotations.unwrap_or_default(),
         });
-        self.journal.note(format_args!("create_foreign {key} {metadata}"))?;
+        self.journal.note(format_args!("create the foreign {key} {metadata}"))?;
         let stored = self.store.apply(&key, json!({"metadata": metadata})).await;
         self.model.foreign.push_back((key, stored.metadata));
         Ok(())

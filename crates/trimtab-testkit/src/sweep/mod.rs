@@ -166,7 +166,7 @@ impl Sweep {
         let mut points = crash_point::all(&first, &second);
         let possible = points.len();
         if let Some((count, seed)) = sweep.sample {
-            // Ranking each point by itself keeps a sample the same when unrelated writes come and go.
+            // Ranking each point by itself keeps a sample stable when unrelated writes come and go.
             points.sort_by_cached_key(|point| seed.rng(point.to_string()).u64(..));
             points.truncate(count);
         }

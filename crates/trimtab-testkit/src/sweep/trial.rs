@@ -94,7 +94,7 @@ where
     })
 }
 
-/// The operator, from one start to its crash. A runtime of its own lets a crash end the tasks that it spawned too.
+/// One start of the operator. A runtime of its own lets a crash end the tasks that it spawned too.
 struct Operator {
     runtime: Background,
     main: JoinHandle<()>,

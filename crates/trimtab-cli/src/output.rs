@@ -4,7 +4,10 @@ use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 use serde_json::Value;
-use trimtab::core::{internal::text::printable, yaml};
+use trimtab::core::{
+    internal::text::{escape_in_json, printable},
+    yaml,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -23,14 +26,7 @@ impl Format {
 
 /// Prints a line of JSON, which by itself escapes only the control characters below the space.
 pub(crate) fn json(json: &str) -> io::Result<()> {
-    let mut escaped = String::with_capacity(json.len() + 1);
-    for character in json.chars().chain(['\n']) {
-        match character {
-            '\u{7f}'..='\u{9f}' => escaped += &format!("\\u{:04x}", u32::from(character)),
-            other => escaped.push(other),
-        }
-    }
-    data(&escaped)
+    data(&(escape_in_json(json, |it| matches!(it, '\u{7f}'..='\u{9f}')) + "\n"))
 }
 
 /// Prints text exactly as it is.

@@ -8,7 +8,7 @@ use crate::{
     fields,
     hash::Digest,
     names,
-    object::{BOOKKEEPING, as_map, map_at},
+    object::{BOOKKEEPING, as_map, map_at, pairs},
     proof, roll,
     tidy::tidy,
 };
@@ -115,12 +115,11 @@ impl Preparation {
         let mut kept = Object::new(fields::owned_part(live, &self.manager))?;
         let (wanted, before) = (object.metadata(), kept.metadata().clone());
         let metadata = kept.metadata_mut();
+        let is_mark = |name: &str| {
+            (name.starts_with("trimtab.dev/") && name != names::STAMP) || name == names::SET_MEMBER
+        };
         for field in ["labels", "annotations"] {
-            let is_mark =
-                |name: &str| name.starts_with("trimtab.dev/") || name == names::SET_MEMBER;
-            let entries = wanted[field].as_object().into_iter().flatten();
-            for (name, value) in entries.filter(|(name, _)| is_mark(name) && *name != names::STAMP)
-            {
+            for (name, value) in pairs(&wanted[field]).filter(|(name, _)| is_mark(name)) {
                 map_at(metadata, field).insert(name.clone(), value.clone());
             }
         }
@@ -228,8 +227,7 @@ impl Desired {
     /// `stored` without status and bookkeeping.
     pub(crate) fn content(&self, stored: &Object) -> Value {
         let keep = |map: &Value, skip: &[&str]| -> Value {
-            let entries = map.as_object().into_iter().flatten();
-            let entries = entries.filter(|(field, _)| !skip.contains(&field.as_str()));
+            let entries = pairs(map).filter(|(field, _)| !skip.contains(&field.as_str()));
             entries.map(|(field, value)| (field.clone(), value.clone())).collect()
         };
         let skip: &[&str] =
@@ -306,11 +304,7 @@ pub fn narrow(desired: &Desired, live: &Object, fields: Vec<String>) -> Vec<Stri
     };
     let (wanted, owned) =
         (&desired.object.value()["spec"], fields::owned_part(live, desired.manager()));
-    let names: BTreeSet<_> = [wanted, &owned["spec"]]
-        .into_iter()
-        .filter_map(Value::as_object)
-        .flat_map(|it| it.keys())
-        .collect();
+    let names: BTreeSet<_> = pairs(wanted).chain(pairs(&owned["spec"])).map(|it| it.0).collect();
     let changed = names.into_iter().filter(|field| {
         !can_change(field)
             && !proof::has_field(("spec", field), &wanted[field], &live.value()["spec"][field])

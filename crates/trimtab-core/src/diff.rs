@@ -5,7 +5,13 @@ use std::fmt::Write;
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
-use crate::{ObjectKey, names, object::items, redact, text::printable, yaml};
+use crate::{
+    ObjectKey, names,
+    object::{items, pairs},
+    redact,
+    text::printable,
+    yaml,
+};
 
 /// `Null` stands for an object that is not there.
 pub(crate) fn text(key: &ObjectKey, mut before: Value, mut after: Value) -> String {
@@ -69,7 +75,7 @@ pub(crate) fn comparable(owned: &Value, live: &Value, desired: &Value) -> Value 
 
 /// Adds the paths of the fields and list items that `stored` has and `without` lacks.
 pub(crate) fn surplus(stored: &Value, without: &Value, path: &str, found: &mut Vec<String>) {
-    for (field, value) in stored.as_object().into_iter().flatten() {
+    for (field, value) in pairs(stored) {
         let path = if path.is_empty() { field.clone() } else { format!("{path}.{field}") };
         match without.get(field) {
             None if value.as_object().is_none_or(serde_json::Map::is_empty) => found.push(path),

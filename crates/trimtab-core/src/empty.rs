@@ -10,7 +10,7 @@ use crate::{
     Object,
     fields::{Segment, covers, entries, holds_alone, is_applied_by},
     names,
-    object::items,
+    object::{items, pairs},
     proof::{is_all_empty, is_go_map},
 };
 
@@ -78,9 +78,7 @@ pub(crate) fn adjust(
 /// Whether `desired` has an empty value that another manager could have filled in.
 pub(crate) fn may_be_filled(desired: &Object) -> bool {
     fn has_empty(value: &Value) -> bool {
-        let mut children =
-            value.as_object().into_iter().flat_map(|it| it.values()).chain(items(value));
-        is_all_empty(value) || children.any(has_empty)
+        is_all_empty(value) || pairs(value).map(|(_, it)| it).chain(items(value)).any(has_empty)
     }
     // A claim's `volumeName` is filled in even where it is left out.
     desired.key().kind == "PersistentVolumeClaim" || has_empty(desired.value())
@@ -102,8 +100,7 @@ struct Search<'a> {
 impl<'a> Search<'a> {
     fn visit(&mut self, desired: &'a Value, live: &'a Value) {
         // Nothing fills in a definition's schema, which is most of its size.
-        let fields = desired.as_object().into_iter().flatten();
-        for (field, value) in fields.filter(|(field, _)| *field != "openAPIV3Schema") {
+        for (field, value) in pairs(desired).filter(|(field, _)| *field != "openAPIV3Schema") {
             self.path.push(Segment::Field(field));
             match self.edit(value, &live[field]) {
                 Some(edit) => self.edits.push((self.path.clone(), edit)),
@@ -194,8 +191,7 @@ mod tests {
     use super::*;
 
     fn object(kind: &str, stamp: &str, spec: &Value, holder: &str) -> Object {
-        let names = spec.as_object().into_iter().flatten();
-        let fields: Value = names.map(|(name, _)| (format!("f:{name}"), json!({}))).collect();
+        let fields: Value = pairs(spec).map(|(name, _)| (format!("f:{name}"), json!({}))).collect();
         let operation = if holder == "us" { "Apply" } else { "Update" };
         let entry =
             json!({"manager": holder, "operation": operation, "fieldsV1": {"f:spec": fields}});

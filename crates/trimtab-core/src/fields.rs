@@ -1,10 +1,13 @@
 //! Reads `metadata.managedFields`, the server's record of who set what.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value, json};
 
 use crate::{
     Object,
-    object::{as_map, items},
+    object::{as_map, items, pairs},
+    text::printable,
 };
 
 pub(crate) fn entries(live: &Object) -> &[Value] {
@@ -151,26 +154,30 @@ pub(crate) fn is_member(name: &str, item: &Value) -> bool {
     member.is_some_and(|member| member == *item)
 }
 
-/// Names what other managers set beside the field that a server's error points at, such as
-/// `spec.volumes[0].emptyDir`, as pairs of a manager and a path. Where they set nothing in that
-/// list item, it names their items of the list.
-pub fn foreign_fields(live: &Object, manager: &str, path: &str) -> Vec<(String, String)> {
+/// Hints for an apply that the server found invalid at `paths`, such as `spec.volumes[0].emptyDir`.
+/// An apply is validated after it is merged, so the fault may lie in another manager's field.
+pub fn foreign_field_hints(live: &Object, manager: &str, paths: &[String]) -> String {
     let within = |parent: &str| {
         let ours = applied_entry(live, manager).and_then(|entry| descend(entry, live, parent));
         let mut found = Vec::new();
         for entry in entries(live).iter().filter(|entry| !is_applied_by(entry, manager, "")) {
-            let names =
-                descend(entry, live, parent).and_then(Value::as_object).into_iter().flatten();
-            for (name, _) in names.filter(|(name, _)| ours.is_none_or(|ours| ours[name].is_null()))
-            {
+            let names = descend(entry, live, parent).into_iter().flat_map(pairs);
+            for (name, _) in names.filter(|(name, _)| ours.is_none_or(|it| it[name].is_null())) {
                 let who = entry["manager"].as_str().filter(|_| name != ".");
-                found.extend(who.map(|who| (who.to_owned(), join(parent, name))));
+                found.extend(who.map(|who| (who, join(parent, name))));
             }
         }
         found
     };
-    let parents = ['.', '['].into_iter().filter_map(|mark| Some(path.rsplit_once(mark)?.0));
-    parents.map(within).find(|found| !found.is_empty()).unwrap_or_default()
+    // Their fields in the same list item, or else their items in the same list.
+    let beside = |path: &String| {
+        let parents = ['.', '['].into_iter().filter_map(|mark| Some(path.rsplit_once(mark)?.0));
+        parents.map(within).find(|found| !found.is_empty()).unwrap_or_default()
+    };
+    let in_items = paths.iter().filter(|it| it.contains('[') && !it.starts_with("status."));
+    let others = BTreeSet::from_iter(in_items.flat_map(beside)).into_iter().take(3);
+    let hint = |(who, field)| format!("; {who} has set {field}, which may have to be removed");
+    printable(&others.map(hint).collect::<String>()).into_owned()
 }
 
 /// The fields that `manager` held `before` an apply and gave up, and that stay because another
@@ -181,8 +188,7 @@ pub(crate) fn shared_fields(
     manager: &str,
 ) -> Vec<(String, String)> {
     fn search(held: &Value, kept: &Value, theirs: &Value, path: &str, found: &mut Vec<String>) {
-        for (name, below) in held.as_object().into_iter().flatten().filter(|(name, _)| *name != ".")
-        {
+        for (name, below) in pairs(held).filter(|(name, _)| *name != ".") {
             let Some(shared) = theirs.get(name).and_then(Value::as_object) else { continue };
             let is_whole = match name.starts_with("k:") {
                 true => shared.contains_key("."),
@@ -245,7 +251,7 @@ fn descend<'a>(entry: &'a Value, live: &Object, path: &str) -> Option<&'a Value>
 /// Adds the fields of `from` to `into`.
 pub(crate) fn unite(into: &mut Value, from: &Value) {
     let into = as_map(into);
-    for (name, below) in from.as_object().into_iter().flatten() {
+    for (name, below) in pairs(from) {
         unite(into.entry(name).or_insert(json!({})), below);
     }
 }

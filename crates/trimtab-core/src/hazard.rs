@@ -3,15 +3,11 @@
 use crate::{
     Action, Change, Loss, Object, Owner, Plan,
     keep::{controlled_by, foreign_controller, protection, uses},
-    object::{contains, is_container},
+    object::contains,
 };
 
-/// Whether [`replacement_obstacle`] needs the owner's other objects to judge `change`.
-pub fn may_affect_others(change: &Change) -> bool {
-    is_container(change.key()) || change.destroys().contains(&Loss::Data)
-}
-
 /// Why `owner` must not carry out a replacement, and the remedy. `others` are its live objects.
+/// They matter only if the object is a Namespace or a CRD, or the change destroys [`Loss::Data`].
 pub fn replacement_obstacle(owner: &Owner, change: &Change, others: &[Object]) -> Option<String> {
     let (desired, live) = (change.desired()?.object(), change.live()?);
     Some(if let Some(protection) = protection(owner, live).or_else(|| protection(owner, desired)) {

@@ -8,7 +8,7 @@ pub mod applying {
         desired::{
             drops_immutable, is_pinned, may_yield, narrow, needs_second_apply, rebase, yield_to,
         },
-        fields::{foreign_fields, owned_status},
+        fields::{foreign_field_hints, owned_status},
         order::rank,
         roll::fingerprint,
         successor::{addresses, beside, fits_quota},
@@ -27,7 +27,7 @@ pub mod changes {
 pub mod deletion {
     pub use crate::{
         change::deletion_of,
-        hazard::{may_affect_others, plan_hazards, replacement_obstacle},
+        hazard::{plan_hazards, replacement_obstacle},
         keep::{cancel_unsafe_deletes, controlled_by, foreign_controller, protection},
         loss::Deletion,
         object::{contains, is_container},
@@ -59,7 +59,7 @@ pub mod ownership {
 pub mod text {
     pub use crate::{
         change::styled,
-        text::{is_domain, is_label_value, is_qualified_name, printable},
+        text::{escape_in_json, is_domain, is_label_value, is_qualified_name, printable},
         yaml::document::item_lines,
     };
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{
     Desired, Facts, Object, ObjectKey, Readiness, fields,
-    object::{is_container, items, replicas},
+    object::{is_container, items, pairs, replicas},
     readiness,
     selector::selects,
     text::some_of,
@@ -102,7 +102,7 @@ pub(crate) fn of_deletion(
             let desired = desired?;
             let ours = fields::owned_part(live, desired.manager());
             let keys = ["data", "binaryData"].into_iter().flat_map(|map| {
-                let keys = live.value()[map].as_object().into_iter().flat_map(|it| it.keys());
+                let keys = pairs(&live.value()[map]).map(|(key, _)| key);
                 let known = [&ours[map], &desired.object().value()[map]];
                 keys.filter(move |key| known.iter().all(|it| it.get(key).is_none()))
             });

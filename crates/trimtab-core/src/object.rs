@@ -135,8 +135,8 @@ impl Object {
 
     /// All labels.
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
-        let labels = self.metadata()["labels"].as_object().into_iter().flatten();
-        labels.filter_map(|(name, value)| Some((name.as_str(), value.as_str()?)))
+        pairs(&self.metadata()["labels"])
+            .filter_map(|(name, it)| Some((name.as_str(), it.as_str()?)))
     }
 
     /// The value of one annotation.
@@ -267,6 +267,11 @@ pub(crate) fn replicas(workload: &Object) -> i64 {
 /// The items of a list; none for anything else.
 pub(crate) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The keys and values of a map; none for anything else.
+pub(crate) fn pairs(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    value.as_object().into_iter().flatten()
 }
 
 /// The map under `field`, made if there is none.

@@ -10,7 +10,7 @@ use crate::{
     Object,
     fields::{applied_entry, has_key, is_member, item_key},
     names,
-    object::items,
+    object::{items, pairs},
     quantity::{is_quantity, same_amount},
     tidy::is_empty,
 };
@@ -30,7 +30,7 @@ pub(crate) fn prove(object: &Object, manager: &str, live: &Object) -> bool {
 
 /// The stamp leaves a Secret's data out, so each key and value is compared.
 fn secret_is_exact(fields: &Value, desired: &Object, live: &Object) -> bool {
-    desired.value()["data"].as_object().into_iter().flatten().all(|(name, value)| {
+    pairs(&desired.value()["data"]).all(|(name, value)| {
         fields["f:data"].get(format!("f:{name}")).is_some() && live.value()["data"][name] == *value
     })
 }
@@ -89,7 +89,7 @@ impl Proof {
     ) -> bool {
         let mut unmatched = fields.keys().filter(|name| *name != ".").count();
         let mut name = String::new();
-        let all = desired.as_object().into_iter().flatten().all(|(field, value)| {
+        let all = pairs(desired).all(|(field, value)| {
             let place = at.enter(field);
             name.clear();
             name.extend(["f:", field]);

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use crate::object::items;
+use crate::object::{items, pairs};
 
 /// Whether a `LabelSelector` matches a map of labels. A missing selector matches nothing.
 pub(crate) fn selects(selector: &Value, labels: &Value) -> bool {
@@ -18,9 +18,8 @@ pub(crate) fn selects(selector: &Value, labels: &Value) -> bool {
             _ => false,
         }
     };
-    let mut wanted = selector["matchLabels"].as_object().into_iter().flatten();
     selector.is_object()
-        && wanted.all(|(key, value)| labels.get(key) == Some(value))
+        && pairs(&selector["matchLabels"]).all(|(key, value)| labels.get(key) == Some(value))
         && items(&selector["matchExpressions"]).iter().all(holds)
 }
 

@@ -15,6 +15,18 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(escape).collect::<String>().into()
 }
 
+/// Writes each character of `json` that `is_special` accepts as a `\u` escape.
+pub fn escape_in_json(json: &str, is_special: impl Fn(char) -> bool) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        match is_special(character) {
+            true => escaped += &format!("\\u{:04x}", u32::from(character)),
+            false => escaped.push(character),
+        }
+    }
+    escaped
+}
+
 /// The first few of `count` names, and how many more there are.
 pub(crate) fn some_of(names: impl Iterator<Item = String>, count: usize) -> String {
     let more = (count > NAMED).then(|| format!(" and {} more", count - NAMED));

@@ -2,10 +2,7 @@ use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 use trimtab_core::{
     Desired, Object, Preparation,
-    internal::{
-        applying::{drops_immutable, foreign_fields, is_pinned, may_yield, narrow, yield_to},
-        text::printable,
-    },
+    internal::{applying, text::escape_in_json},
 };
 
 use crate::{
@@ -80,7 +77,7 @@ impl Kubernetes {
             Expect::This(live) | Expect::Exactly(live) => Some(live),
             Expect::Anything | Expect::Nothing => None,
         };
-        if let Some(field) = live.and_then(|live| drops_immutable(desired, live)) {
+        if let Some(field) = live.and_then(|live| applying::drops_immutable(desired, live)) {
             let (key, fields) = (key.clone().into(), vec![field.to_owned()]);
             return Err(Error::Immutable { key, fields, obstacle: None });
         }
@@ -88,25 +85,29 @@ impl Kubernetes {
         // The immutable field may be one that we leave empty and the cluster has filled in, perhaps
         // after `live` was read.
         if matches!(stored, Err(Error::Immutable { .. }))
-            && may_yield(desired)
+            && applying::may_yield(desired)
             && let Some(live) = live
             && let Some(now) = self.get(served, key).await?.filter(|now| now.uid() == live.uid())
-            && let yielding = yield_to(desired, &now)?
+            && let yielding = applying::yield_to(desired, &now)?
             && yielding.object() != desired.object()
         {
             stored = self.send_apply(served, &yielding, expect, dry_run).await;
         }
         match (stored, live) {
             (Err(Error::Immutable { key, fields, obstacle }), Some(live)) => {
-                Err(Error::Immutable { key, fields: narrow(desired, live, fields), obstacle })
+                Err(Error::Immutable {
+                    key,
+                    fields: applying::narrow(desired, live, fields),
+                    obstacle,
+                })
             }
             (Err(Error::Invalid { request, mut message, fields }), _) => {
                 if message.contains("already allocated") {
                     let holder = address_in_use(self, desired.object()).await;
                     message.extend(holder.map(|holder| format!("; {holder}")));
                 }
-                message
-                    .extend(live.map(|live| foreign_field_hints(&fields, desired.manager(), live)));
+                let hints = |live| applying::foreign_field_hints(live, desired.manager(), &fields);
+                message.extend(live.map(hints));
                 Err(Error::Invalid { request, message, fields })
             }
             (Err(error), _) if error.is_not_found() => {
@@ -135,7 +136,9 @@ impl Kubernetes {
             }
             Expect::This(live) | Expect::Exactly(live) => {
                 body["metadata"]["uid"] = live.uid().into();
-                if (is_pinned(desired) || matches!(expect, Expect::Exactly(_))) && !dry_run {
+                if (applying::is_pinned(desired) || matches!(expect, Expect::Exactly(_)))
+                    && !dry_run
+                {
                     body["metadata"]["resourceVersion"] = live.resource_version().into();
                 }
                 "update"
@@ -245,28 +248,7 @@ impl Kubernetes {
 /// The server reads the JSON of an apply as YAML, which refuses some raw characters and takes
 /// others for line breaks.
 fn fit_for_yaml(request: http::Request<Vec<u8>>) -> http::Request<Vec<u8>> {
-    request.map(|json| {
-        let mut escaped = String::with_capacity(json.len());
-        for character in String::from_utf8_lossy(&json).chars() {
-            match u32::from(character) {
-                code @ (0x7f..=0x9f | 0x2028 | 0x2029 | 0xfeff | 0xfffe | 0xffff) => {
-                    escaped += &format!("\\u{code:04x}");
-                }
-                _ => escaped.push(character),
-            }
-        }
-        escaped.into_bytes()
-    })
-}
-
-/// An apply is validated after it is merged, so the fault may lie in a field that we never sent.
-fn foreign_field_hints(fields: &[String], manager: &str, live: &Object) -> String {
-    let in_items = fields.iter().filter(|it| it.contains('[') && !it.starts_with("status."));
-    let mut others: Vec<_> = in_items.flat_map(|it| foreign_fields(live, manager, it)).collect();
-    others.sort();
-    others.dedup();
-    let hint = |(who, field): &(String, String)| {
-        format!("; {who} has set {field}, which may have to be removed")
-    };
-    printable(&others.iter().take(3).map(hint).collect::<String>()).into_owned()
+    let is_special =
+        |c| matches!(u32::from(c), 0x7f..=0x9f | 0x2028 | 0x2029 | 0xfeff | 0xfffe | 0xffff);
+    request.map(|json| escape_in_json(&String::from_utf8_lossy(&json), is_special).into_bytes())
 }

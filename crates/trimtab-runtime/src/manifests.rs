@@ -57,7 +57,7 @@ impl Manifests {
         for path in paths {
             given.push((name(path.as_ref()), reader.path(path.as_ref())?));
         }
-        let parsed = parse(&reader.inputs)?;
+        let parsed = parse(&reader.inputs).map_err(|error| Error::Usage(error.to_string()))?;
         given.retain(|(_, found)| found.iter().all(|&input| parsed[input].is_empty()));
         let empty = given.into_iter().map(|(name, _)| name).collect();
         let files = reader.inputs.iter().zip(&parsed);
@@ -208,13 +208,13 @@ impl Reader {
 }
 
 /// The documents of each input, or the error of the first that has one.
-fn parse(inputs: &[(String, Vec<u8>)]) -> Result<Vec<Vec<Document>>> {
+fn parse(inputs: &[(String, Vec<u8>)]) -> Result<Vec<Vec<Document>>, manifest::Error> {
     let results: Vec<_> = inputs.iter().map(|_| OnceLock::new()).collect();
     let (next, budget) = (AtomicUsize::new(0), yaml::Budget::default());
     let work = || loop {
         let at = next.fetch_add(1, Ordering::Relaxed);
         let Some((name, bytes)) = inputs.get(at) else { break };
-        if results[at].get_or_init(|| documents(name, bytes, &budget)).is_err() {
+        if results[at].get_or_init(|| manifest::parse_within(name, bytes, &budget)).is_err() {
             next.fetch_max(inputs.len(), Ordering::Relaxed);
         }
     };
@@ -229,10 +229,6 @@ fn parse(inputs: &[(String, Vec<u8>)]) -> Result<Vec<Vec<Document>>> {
     });
     // Inputs are taken in order, so any that was left out comes after an error.
     results.into_iter().filter_map(OnceLock::into_inner).collect()
-}
-
-fn documents(name: &str, bytes: &[u8], budget: &yaml::Budget) -> Result<Vec<Document>> {
-    manifest::parse_within(name, bytes, budget).map_err(|error| Error::Usage(error.to_string()))
 }
 
 fn name(path: &Path) -> String {

@@ -57,7 +57,7 @@ pub(super) fn scan(text: &str) -> Result<Tape<'_>, Fault> {
                     verbatim if !verbatim.contains('\\') => Cow::Borrowed(verbatim),
                     _ => Cow::Owned(serde_json::from_str(&text[start..at]).map_err(invalid)?),
                 };
-                tape.text(content, line)?;
+                tape.scalar(Scalar::Text(content), NO_ANCHOR, line)?;
             }
             _ => {
                 while !b",]} \t\r\n".contains(&bytes[at]) {

@@ -3,7 +3,6 @@
 //! A node costs a small fraction of the value that it becomes, and an alias stays a reference.
 //! So input beyond a limit is refused before it has cost much.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::error::{Cause, Fault};
@@ -60,10 +59,6 @@ impl<'a> Tape<'a> {
         let index = self.push(Node::Scalar(scalar), line)?;
         self.finish(Extent { index, anchor, nodes: 1, bytes, depth: 0 });
         Ok(())
-    }
-
-    pub(super) fn text(&mut self, text: Cow<'a, str>, line: usize) -> Result<(), Fault> {
-        self.scalar(Scalar::Text(text), NO_ANCHOR, line)
     }
 
     pub(super) fn open_list(&mut self, anchor: usize, line: usize) -> Result<(), Fault> {

@@ -6,7 +6,7 @@ use backon::Retryable;
 use serde_json::json;
 use tokio::time::Instant;
 use trimtab_core::{
-    Action, Change, Desired, Object,
+    Action, Change, Desired, Loss, Object,
     internal::{
         applying::{needs_second_apply, rebase},
         changes,
@@ -85,7 +85,8 @@ pub(super) async fn take_over(
 
 /// Fails unless the policy allows the replacement, and it is safe.
 pub(crate) async fn check_replacement(convergence: &Convergence, change: &Change) -> Result<()> {
-    let needs_others = deletion::may_affect_others(change);
+    let needs_others =
+        deletion::is_container(change.key()) || change.destroys().contains(&Loss::Data);
     let others = if needs_others { convergence.owned(|_| false).await? } else { Vec::new() };
     let obstacle = deletion::replacement_obstacle(&convergence.owner, change, &others);
     if obstacle.is_none() && convergence.policy.replace {

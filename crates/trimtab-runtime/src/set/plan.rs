@@ -7,7 +7,7 @@ use trimtab_core::{
     Action, Change, Claim, Object, ObjectKey, Plan,
     internal::{
         changes::{add_note, cancel_delete},
-        deletion::cancel_unsafe_deletes,
+        deletion,
         ownership::{Inventory, is_restored},
     },
     names,
@@ -206,7 +206,7 @@ impl Set {
         live: &[Store],
         plan: &mut Plan,
     ) -> Result<()> {
-        cancel_unsafe_deletes(&self.inventory.owner(), plan, &[]);
+        deletion::cancel_unsafe_deletes(&self.inventory.owner(), plan, &[]);
         for change in plan.entries_mut().iter_mut().filter(|it| it.action() == Action::Delete) {
             let Some(live) = change.live() else { continue };
             if live.label(names::SET_ID).is_some() {

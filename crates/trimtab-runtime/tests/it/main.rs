@@ -11,6 +11,7 @@ mod manifests;
 mod objects;
 mod proof;
 mod refusals;
+mod requests;
 mod server;
 mod set_faults;
 mod sets;

@@ -41,7 +41,7 @@ impl Failure {
                     .iter()
                     .any(|error| matches!(error, Error::Immutable { obstacle: None, .. }))
                 {
-                    output::hint("--replace deletes such objects and creates them anew");
+                    output::hint("--replace deletes such objects and creates them again");
                 }
             }
             other => output::error(&other.to_string()),

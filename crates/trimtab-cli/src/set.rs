@@ -53,7 +53,7 @@ pub(crate) struct Converge {
     /// Take over existing objects that belong to nobody, such as those that kubectl applied
     #[arg(long)]
     adopt: bool,
-    /// Delete an object and create it anew when an immutable field changes
+    /// Delete an object and create it again when an immutable field changes
     #[arg(long)]
     replace: bool,
 }

@@ -18,7 +18,7 @@ pub enum Action {
     Create,
     /// It is applied over the live object.
     Update,
-    /// It is deleted and created anew.
+    /// It is deleted and created again.
     Replace,
     /// It is no longer desired.
     Delete,

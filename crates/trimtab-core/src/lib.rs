@@ -29,6 +29,7 @@ mod handover;
 mod hash;
 mod hazard;
 mod import;
+// Only for trimtab's other crates, which pin this one's exact version.
 #[doc(hidden)]
 pub mod internal;
 mod inventory;

@@ -125,7 +125,7 @@ fn route(live: &Object, _: Facts) -> Readiness {
 }
 
 /// Judges the `report` on one listener, parent or ancestor of the Gateway API. A refusal is no
-/// failure, since it ends by itself when the Service or the Secret that it lacks turns up.
+/// failure, since it ends by itself when the Service or the Secret that it lacks is created.
 fn accepted(live: &Object, report: &Value, role: &str, subject: &Value) -> Readiness {
     let conditions = Conditions::within(live, report);
     let optional = ["ResolvedRefs", "Programmed"].into_iter().filter(|it| conditions.has(it));

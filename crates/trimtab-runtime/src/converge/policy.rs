@@ -32,7 +32,7 @@ pub struct Policy {
     /// Field managers whose fields become ours. An object that belongs to nobody is adopted if
     /// one of them has written to it.
     pub former_managers: Vec<String>,
-    /// Whether an object is deleted and created anew when an immutable field changes.
+    /// Whether an object is deleted and created again when an immutable field changes.
     pub replace: bool,
     /// JSON pointers to fields that are left to another manager.
     pub left: Vec<String>,

@@ -125,7 +125,7 @@ impl Set {
         Self { adopt, ..self }
     }
 
-    /// Whether an object is deleted and created anew when an immutable field changes.
+    /// Whether an object is deleted and created again when an immutable field changes.
     #[must_use]
     pub fn replace(self, replace: bool) -> Self {
         Self { replace, ..self }

@@ -7,36 +7,37 @@
 mod backoff;
 mod component;
 mod controller;
+mod env;
 mod error;
 mod events;
-mod meter;
+mod finalizer;
+// For trimtab's other crates, which pin this one's exact version.
+#[doc(hidden)]
+pub mod internal;
 mod metrics;
 mod needs;
 mod operator;
-mod outside;
+mod parents;
 mod pass;
+mod preview;
 mod queue;
+mod reader;
+mod reconcile;
 mod report;
 mod status;
-mod tenancy;
+mod tasks;
 mod trigger;
 
-pub use component::{Component, IntoComponent, Preview};
-pub use controller::{Controller, Reconcile};
+pub use component::{Component, IntoComponent};
+pub use controller::Controller;
 pub use error::{Error, Result};
 pub use needs::Needs;
 #[cfg(feature = "cli")]
 pub use operator::OperatorArgs;
 pub use operator::{Install, Operator};
-pub use pass::{Pass, Typed};
+pub use pass::Pass;
+pub use preview::Preview;
+pub use reader::Typed;
+pub use reconcile::Reconcile;
 pub use status::Status;
 pub use trigger::Trigger;
-// For trimtab's other crates, which pin this one's exact version.
-#[doc(hidden)]
-pub use {
-    backoff::backoff,
-    component::{Env, Run},
-    meter::Meter,
-    report::is_free_condition,
-    tenancy::Tenancy,
-};

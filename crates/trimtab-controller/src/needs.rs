@@ -16,13 +16,6 @@ use trimtab_runtime::Kind;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Needs {
-    /// The kinds that it reconciles, each with its field manager if that is not the operator's
-    /// name. A [`Controller`](crate::Controller) fills this in.
-    #[doc(hidden)]
-    pub parents: Vec<(Kind, Option<String>)>,
-    /// Those of them whose conditions it writes.
-    #[doc(hidden)]
-    pub reported: Vec<Kind>,
     /// The kinds that it makes.
     pub children: Vec<Kind>,
     /// The kinds that it no longer makes, and still prunes.
@@ -37,35 +30,43 @@ pub struct Needs {
     pub crds: Vec<CustomResourceDefinition>,
 }
 
-impl Needs {
-    /// Adds what another component needs.
-    #[doc(hidden)]
-    pub fn merge(&mut self, other: Self) {
-        fn unite<T: PartialEq>(all: &mut Vec<T>, more: Vec<T>) {
-            for item in more {
-                if !all.contains(&item) {
-                    all.push(item);
-                }
-            }
-        }
-        unite(&mut self.parents, other.parents);
-        unite(&mut self.children, other.children);
-        unite(&mut self.retired, other.retired);
-        unite(&mut self.inputs, other.inputs);
-        unite(&mut self.rules, other.rules);
-        unite(&mut self.reported, other.reported);
-        unite(&mut self.cluster_rules, other.cluster_rules);
-        unite(&mut self.crds, other.crds);
-    }
+/// What a component reconciles, and what it needs for that.
+#[derive(Clone, Debug, Default)]
+pub struct Declaration {
+    /// The kinds that it reconciles, each with its field manager if that is not the operator's name.
+    pub parents: Vec<(Kind, Option<String>)>,
+    /// Those of them whose conditions it writes.
+    pub with_conditions: Vec<Kind>,
+    /// The rest.
+    pub needs: Needs,
+}
 
-    /// Every kind whose objects can be children, once.
-    #[doc(hidden)]
-    pub fn child_kinds(&self) -> Vec<Kind> {
-        let all = || self.children.iter().chain(&self.retired);
-        all()
-            .enumerate()
-            .filter(|(at, kind)| !all().take(*at).any(|it| it == *kind))
-            .map(|(_, it)| it.clone())
-            .collect()
+impl Declaration {
+    /// Adds what another component declares.
+    pub fn merge(&mut self, other: Self) {
+        unite(&mut self.parents, other.parents);
+        unite(&mut self.with_conditions, other.with_conditions);
+        let (needs, other) = (&mut self.needs, other.needs);
+        unite(&mut needs.children, other.children);
+        unite(&mut needs.retired, other.retired);
+        unite(&mut needs.inputs, other.inputs);
+        unite(&mut needs.rules, other.rules);
+        unite(&mut needs.cluster_rules, other.cluster_rules);
+        unite(&mut needs.crds, other.crds);
+    }
+}
+
+/// Every kind whose objects can be children, once.
+pub fn child_kinds(needs: &Needs) -> Vec<Kind> {
+    let mut kinds = Vec::new();
+    unite(&mut kinds, needs.children.iter().chain(&needs.retired).cloned());
+    kinds
+}
+
+fn unite<T: PartialEq>(all: &mut Vec<T>, more: impl IntoIterator<Item = T>) {
+    for item in more {
+        if !all.contains(&item) {
+            all.push(item);
+        }
     }
 }

@@ -43,6 +43,7 @@ struct State<K> {
     timers: BTreeMap<(Instant, u64), (K, Priority)>,
     sequence: u64,
     streak: u32,
+    is_served: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -56,7 +57,14 @@ impl<K: Clone + Eq + Hash> Queue<K> {
     pub(crate) fn new() -> Self {
         let (entries, ready, timers) = Default::default();
         Self {
-            state: Mutex::new(State { entries, ready, timers, sequence: 0, streak: 0 }),
+            state: Mutex::new(State {
+                entries,
+                ready,
+                timers,
+                sequence: 0,
+                streak: 0,
+                is_served: false,
+            }),
             changed: Notify::new(),
         }
     }
@@ -73,12 +81,25 @@ impl<K: Clone + Eq + Hash> Queue<K> {
         self.changed.notify_one();
     }
 
+    /// Asks for a pass that drops what is kept about a deleted object. While nobody serves the
+    /// queue, as on a standby, nothing is kept, and the entry itself goes.
+    pub(crate) fn push_deletion(&self, key: K) {
+        let mut state = self.state.lock();
+        if state.is_served {
+            state.push(key, Priority::Change, true);
+            self.changed.notify_one();
+        } else if let Some(Entry::Ready { slot, .. }) = state.entries.remove(&key) {
+            state.ready.remove(&slot);
+        }
+    }
+
     /// The next entry and how long it was ready. It stays running until [`done`](Self::done).
     /// Cancel safe.
     pub(crate) async fn next(&self) -> (K, Duration) {
         loop {
             let wake_at = {
                 let mut state = self.state.lock();
+                state.is_served = true;
                 if let Some(next) = state.pop() {
                     return next;
                 }
@@ -185,6 +206,17 @@ mod tests {
         [3, 4, 4].into_iter().for_each(|key| queue.push(key, Priority::Change));
         queue.push(4, Priority::Routine);
         assert_eq!(drain(&queue), [3, 4, 1, 2]);
+    }
+
+    #[tokio::test]
+    async fn a_queue_that_nobody_serves_keeps_no_deleted_object() {
+        let queue = Queue::new();
+        (1..=3).for_each(|key| queue.push(key, Priority::Change));
+        [1, 3, 4].into_iter().for_each(|key| queue.push_deletion(key));
+        assert_eq!(queue.state.lock().entries.len(), 1);
+        assert_eq!(drain(&queue), [2]);
+        queue.push_deletion(1);
+        assert_eq!(drain(&queue), [1]);
     }
 
     #[tokio::test]

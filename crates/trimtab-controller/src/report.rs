@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 use trimtab_core::{
     Object,
     internal::{applying::owned_status, text::is_qualified_name},
+    names,
 };
 
 use crate::Error;
@@ -13,14 +14,14 @@ const LONGEST_MESSAGE: usize = 2000;
 
 /// A condition, before it has its time and generation.
 #[derive(Clone, Debug)]
-pub(crate) struct Verdict {
+pub(crate) struct NewCondition {
     pub(crate) type_: String,
     pub(crate) holds: bool,
     pub(crate) reason: String,
     pub(crate) message: String,
 }
 
-impl Verdict {
+impl NewCondition {
     pub(crate) fn new(type_: &str, holds: bool, reason: &str, message: &str) -> Self {
         // The server would refuse the whole status for one malformed reason.
         let reason: String = reason.chars().filter(char::is_ascii_alphanumeric).take(128).collect();
@@ -52,6 +53,11 @@ pub fn is_free_condition(type_: &str) -> bool {
     is_qualified_name(type_) && !["Ready", "Reconciling", "Stalled", "Paused"].contains(&type_)
 }
 
+pub(crate) fn is_paused(parent: &Object) -> bool {
+    !parent.is_terminating()
+        && parent.annotation(names::PAUSED).is_some_and(|it| it.eq_ignore_ascii_case("true"))
+}
+
 pub(crate) fn clip(text: &str, bytes: usize) -> String {
     if text.len() <= bytes {
         return text.to_owned();
@@ -80,7 +86,7 @@ pub(crate) fn status(
     live: &Object,
     manager: &str,
     fields: &Value,
-    verdicts: &[Verdict],
+    reported: &[NewCondition],
     extent: Extent,
     now: &str,
 ) -> Option<Value> {
@@ -98,13 +104,12 @@ pub(crate) fn status(
     }
 
     if extent != Extent::FieldsOnly {
-        let mut conditions: Vec<_> =
-            verdicts.iter().map(|verdict| condition(live, verdict, now)).collect();
+        let mut conditions: Vec<_> = reported.iter().map(|new| condition(live, new, now)).collect();
         let earlier = owned.get("conditions").and_then(Value::as_array).into_iter().flatten();
         let stays = |old: &&Value| {
             extent != Extent::Complete
                 && old["type"] != "Paused"
-                && !verdicts.iter().any(|new| old["type"] == *new.type_)
+                && !reported.iter().any(|new| old["type"] == *new.type_)
         };
         conditions.extend(earlier.filter(stays).cloned());
         status.insert("conditions".into(), conditions.into());
@@ -134,12 +139,12 @@ pub(crate) fn only_rewords(live: &Object, manager: &str, status: &Value) -> bool
     same(&bare(status.clone()), &bare(owned_status(live, manager).into()))
 }
 
-fn condition(live: &Object, verdict: &Verdict, now: &str) -> Value {
-    let status = if verdict.holds { "True" } else { "False" };
-    let earlier = live.condition(&verdict.type_).filter(|earlier| earlier["status"] == status);
+fn condition(live: &Object, new: &NewCondition, now: &str) -> Value {
+    let status = if new.holds { "True" } else { "False" };
+    let earlier = live.condition(&new.type_).filter(|earlier| earlier["status"] == status);
     let since = earlier.and_then(|earlier| earlier["lastTransitionTime"].as_str()).unwrap_or(now);
     let mut condition = json!({
-        "type": verdict.type_, "status": status, "reason": verdict.reason, "message": verdict.message,
+        "type": new.type_, "status": status, "reason": new.reason, "message": new.message,
         "lastTransitionTime": since,
     });
     if let Some(generation) = live.generation() {
@@ -236,7 +241,7 @@ mod tests {
 
     #[test]
     fn a_conditions_time_moves_only_with_its_status() {
-        let ready = |holds, message| Verdict::new("Ready", holds, "Why", message);
+        let ready = |holds, message| NewCondition::new("Ready", holds, "Why", message);
         let before = condition(&parent(&json!({}), &json!({})), &ready(true, "a"), "then");
         let live = parent(&json!({"conditions": [before]}), &json!({}));
         assert_eq!(condition(&live, &ready(true, "b"), "now")["lastTransitionTime"], "then");

@@ -4,14 +4,15 @@ use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use trimtab_controller::Error;
+use trimtab_controller::{Error, internal::Reader};
 use trimtab_core::Object;
 
-use crate::{ControllerSet, starter::Inputs};
+use crate::ControllerSet;
 
 pub(crate) struct Attempt {
     pub(crate) set: ControllerSet,
-    pub(crate) inputs: Arc<Inputs>,
+    /// What the starter has read.
+    pub(crate) inputs: Arc<Reader>,
     spec: Value,
     phase: Mutex<Phase>,
 }
@@ -33,8 +34,8 @@ pub(crate) struct Failure {
 }
 
 impl Attempt {
-    pub(crate) fn new(set: ControllerSet, config: &Object) -> Self {
-        Self { set, inputs: Arc::default(), spec: spec(config), phase: Phase::Starting.into() }
+    pub(crate) fn new(set: ControllerSet, config: &Object, inputs: Arc<Reader>) -> Self {
+        Self { set, inputs, spec: spec(config), phase: Phase::Starting.into() }
     }
 
     /// The generation would not do: a deletion raises it too.

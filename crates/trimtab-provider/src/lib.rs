@@ -9,9 +9,12 @@ mod config;
 mod map;
 mod pass;
 mod provider;
+mod record;
+mod router;
 mod set;
 mod starter;
 mod supervisor;
+mod tenancy;
 
 pub use config::{Credentials, ProviderConfig, ProviderConfigSpec};
 pub use map::ControllerMap;

@@ -1,16 +1,17 @@
 //! One pass over one ProviderConfig. It never waits for a set, whose supervisor calls the next.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use kube::core::PartialObjectMeta;
 use tokio::{sync::Mutex, time::Instant};
-use trimtab_controller::{Error, Pass, Reconcile, Result, Tenancy, backoff};
+use trimtab_controller::{Error, Pass, Reconcile, Result, internal::backoff};
 use trimtab_core::{Object, ObjectKey};
 
 use crate::{
     Starter,
     attempt::{Attempt, Failure, Phase},
-    provider::Running,
+    supervisor::Supervisor,
+    tenancy::Tenancy,
 };
 
 /// A set that has run for this long starts its backoff anew.
@@ -21,12 +22,12 @@ const LONGEST_DELAY: Duration = Duration::from_secs(86_400);
 const RECOUNT: Duration = Duration::from_secs(1);
 const NAMED_USERS: usize = 10;
 
-pub(crate) struct Tenants<S>(pub(crate) Arc<Running<S>>);
+pub(crate) struct Tenants<S>(pub(crate) Arc<Supervisor<S>>);
 
 /// What is kept about one uid.
 #[derive(Default)]
 pub(crate) struct State {
-    tenancy: Option<Tenancy>,
+    tenancy: Option<Arc<Tenancy>>,
     attempt: Option<Arc<Attempt>>,
     added_finalizer: bool,
     failures: u32,
@@ -48,105 +49,96 @@ impl<S: Starter> Reconcile for Tenants<S> {
     type State = Mutex<State>;
 
     async fn reconcile(&self, _: Self::Parent, state: &Self::State, pass: Pass) -> Result<()> {
-        let (running, state) = (&self.0, &mut *state.lock().await);
-        if pass.parent().is_terminating() && !running.holds(pass.parent()) {
+        let state = &mut *state.lock().await;
+        if pass.parent().is_terminating() && !self.has_finalizer(pass.parent()) {
             state.attempt.iter().for_each(|attempt| attempt.retire());
             return Ok(());
         }
-        let tenancy = state.tenancy.get_or_insert(running.tenancy(pass.parent())?).clone();
+        let tenancy = state.tenancy.get_or_insert(Tenancy::new(pass.parent().key())?).clone();
         if pass.parent().is_terminating() {
-            running.wind_down(state, &tenancy, &pass).await
+            self.finalize(state, &tenancy, &pass).await
         } else {
-            running.keep_up(state, &tenancy, &pass).await
+            self.keep_running(state, &tenancy, &pass).await
         }
     }
 }
 
-impl<S: Starter> Running<S> {
-    fn holds(&self, config: &Object) -> bool {
-        config.finalizers().any(|held| held == self.finalizer)
+impl<S: Starter> Tenants<S> {
+    fn has_finalizer(&self, config: &Object) -> bool {
+        config.finalizers().any(|held| held == self.0.finalizer)
     }
 
-    async fn keep_up(
-        self: &Arc<Self>,
+    async fn keep_running(
+        &self,
         state: &mut State,
-        tenancy: &Tenancy,
+        tenancy: &Arc<Tenancy>,
         pass: &Pass,
     ) -> Result<()> {
         let config = pass.parent();
         if let Some(attempt) = state.attempt.clone() {
             // Credentials are often deleted with their tenant, and no new set could clean up.
             let may_vanish = config.is_terminating() && matches!(attempt.phase(), Phase::Running);
-            if !attempt.is_for(config) || attempt.inputs.have_changed(may_vanish).await? {
+            if !attempt.is_for(config) || attempt.inputs.has_changed(may_vanish).await? {
                 attempt.retire();
                 (state.failures, state.last_failure) = (0, None);
             }
             if !attempt.set.has_ended() {
-                pass.add_finalizer(&self.finalizer).await?;
+                pass.add_finalizer(&self.0.finalizer).await?;
                 return report(state, attempt.phase(), config);
             }
             if let Phase::Failed(failure) = attempt.phase() {
                 let (is_news, retry_at) = (state.retry_at.is_none(), state.retry_after(&failure));
                 state.last_failure = Some(failure.clone());
-                let gives_back =
+                let removes_finalizer =
                     failure.ran.is_none() && state.added_finalizer && !config.is_terminating();
-                if gives_back {
-                    if self.users(tenancy, true).await?.is_empty() {
-                        pass.remove_finalizer(&self.finalizer).await?;
+                if removes_finalizer {
+                    if self.0.tenancies.users(tenancy, true).await?.is_empty() {
+                        pass.remove_finalizer(&self.0.finalizer).await?;
                     }
                     state.added_finalizer = false;
                 }
                 // The next attempt has to begin in a pass that sees the finalizer as it now is.
-                if is_news || gives_back || Instant::now() < retry_at {
+                if is_news || removes_finalizer || Instant::now() < retry_at {
                     pass.requeue_after(retry_at.saturating_duration_since(Instant::now()));
                     return Err(failure.report());
                 }
             }
         }
 
-        let was_held = self.holds(config);
-        pass.add_finalizer(&self.finalizer).await?;
-        let attempt = self.launch(config, tenancy).ok_or_else(|| {
+        let had_finalizer = self.has_finalizer(config);
+        pass.add_finalizer(&self.0.finalizer).await?;
+        let attempt = self.0.launch(config, tenancy).ok_or_else(|| {
             Error::wait("its earlier controllers are stopping")
                 .with_reason("Restarting")
                 .after(RECOUNT)
         })?;
-        (state.attempt, state.added_finalizer, state.retry_at) = (Some(attempt), !was_held, None);
+        (state.attempt, state.added_finalizer, state.retry_at) =
+            (Some(attempt), !had_finalizer, None);
         report(state, Phase::Starting, config)
     }
 
-    async fn wind_down(
-        self: &Arc<Self>,
-        state: &mut State,
-        tenancy: &Tenancy,
-        pass: &Pass,
-    ) -> Result<()> {
-        tenancy.close();
-        let users = self.users(tenancy, false).await?;
+    async fn finalize(&self, state: &mut State, tenancy: &Arc<Tenancy>, pass: &Pass) -> Result<()> {
+        tenancy.terminate();
+        let users = self.0.tenancies.users(tenancy, false).await?;
         if !users.is_empty() {
             pass.requeue_after(RECOUNT);
-            return Err(match self.keep_up(state, tenancy, pass).await {
+            return Err(match self.keep_running(state, tenancy, pass).await {
                 Err(error) if error.reason() != STARTING => error.context(in_use(&users)),
                 _ => in_use(&users),
             });
         }
         state.attempt.iter().for_each(|attempt| attempt.retire());
         // By name: a set from before the ProviderConfig last came into view counts too.
-        if self.latest.contains_key(&pass.parent().key().name) {
+        if self.0.latest.contains_key(&pass.parent().key().name) {
             return Err(Error::wait("its controllers are stopping").with_reason("Stopping"));
         }
         // A pass that was cut off may have stored a finalizer which the cache has yet to see.
-        let users = self.users(tenancy, true).await?;
+        let users = self.0.tenancies.users(tenancy, true).await?;
         if users.is_empty() {
-            pass.remove_finalizer(&self.finalizer).await
+            pass.remove_finalizer(&self.0.finalizer).await
         } else {
             Err(in_use(&users).after(RECOUNT))
         }
-    }
-
-    async fn users(&self, tenancy: &Tenancy, ask: bool) -> Result<Vec<ObjectKey>> {
-        let lists = self.parents.iter().map(|kind| tenancy.users(&self.env, kind, ask));
-        Ok(futures::future::try_join_all(lists).await?.concat())
     }
 }
 
@@ -191,7 +183,7 @@ fn report(state: &mut State, phase: Phase, config: &Object) -> Result<()> {
     }
 }
 
-fn in_use(users: &[ObjectKey]) -> Error {
+fn in_use(users: &BTreeSet<ObjectKey>) -> Error {
     let mut names: Vec<_> = users.iter().take(NAMED_USERS).map(ToString::to_string).collect();
     names.extend(
         (users.len() > NAMED_USERS).then(|| format!("and {} more", users.len() - NAMED_USERS)),

@@ -1,10 +1,7 @@
 use std::{fmt, sync::Arc};
 
-use kube::{CustomResourceExt, Resource, core::ClusterResourceScope};
-use parking_lot::Mutex;
-use trimtab_controller::{Env, Error, Result, Typed};
-use trimtab_core::Object;
-use trimtab_runtime::{Kind, Query, Subscription};
+use kube::{Client, CustomResourceExt, Resource, core::ClusterResourceScope};
+use trimtab_controller::{Result, Typed, internal::Reader};
 
 use crate::ControllerSet;
 
@@ -33,18 +30,17 @@ pub trait Starter: Send + Sync + 'static {
 /// Whatever it reads, found or not, restarts the tenant when it changes. Those kinds must be
 /// declared with [`Provider::reads`](crate::Provider::reads).
 pub struct Tenant {
-    pub(crate) env: Env,
+    pub(crate) name: String,
+    pub(crate) client: Client,
     pub(crate) set: ControllerSet,
-    pub(crate) readable: Arc<[Kind]>,
-    pub(crate) inputs: Arc<Inputs>,
-    pub(crate) wake: Arc<dyn Fn() + Send + Sync>,
+    pub(crate) inputs: Arc<Reader>,
     pub(crate) is_preview: bool,
 }
 
 impl Tenant {
     /// The name of its ProviderConfig.
     pub fn name(&self) -> &str {
-        self.env.tenant().unwrap_or_default()
+        &self.name
     }
 
     /// Its set, which is empty at first.
@@ -53,8 +49,8 @@ impl Tenant {
     }
 
     /// The operator's client.
-    pub fn client(&self) -> &kube::Client {
-        self.env.cluster().client()
+    pub fn client(&self) -> &Client {
+        &self.client
     }
 
     /// Whether the set is wanted only for a `plan`, so that nothing outside may be changed.
@@ -68,7 +64,7 @@ impl Tenant {
     ///
     /// Waits if it does not exist, and fails if it cannot be read.
     pub async fn get<K: Typed>(&self, name: &str) -> Result<K> {
-        self.require(None, name).await
+        self.inputs.get(None, name).await
     }
 
     /// An input in a namespace.
@@ -77,7 +73,7 @@ impl Tenant {
     ///
     /// As [`get`](Self::get).
     pub async fn get_in<K: Typed>(&self, namespace: &str, name: &str) -> Result<K> {
-        self.require(Some(namespace), name).await
+        self.inputs.get(Some(namespace), name).await
     }
 
     /// A cluster-scoped input that may be missing.
@@ -86,7 +82,7 @@ impl Tenant {
     ///
     /// If it cannot be read.
     pub async fn get_opt<K: Typed>(&self, name: &str) -> Result<Option<K>> {
-        self.read(None, name).await
+        self.inputs.get_opt(None, name).await
     }
 
     /// An input in a namespace that may be missing.
@@ -95,33 +91,7 @@ impl Tenant {
     ///
     /// If it cannot be read.
     pub async fn get_opt_in<K: Typed>(&self, namespace: &str, name: &str) -> Result<Option<K>> {
-        self.read(Some(namespace), name).await
-    }
-
-    async fn require<K: Typed>(&self, namespace: Option<&str>, name: &str) -> Result<K> {
-        let missing = || {
-            let key = Kind::of::<K>().key(namespace, name);
-            Error::wait(format!("{key} does not exist")).with_reason("InputMissing")
-        };
-        self.read(namespace, name).await?.ok_or_else(missing)
-    }
-
-    async fn read<K: Typed>(&self, namespace: Option<&str>, name: &str) -> Result<Option<K>> {
-        let kind = Kind::of::<K>();
-        if !self.readable.contains(&kind) {
-            let line = format!(".reads::<{}>()", kind.resource().kind);
-            return Err(Error::permanent(format!("{kind} is read but not declared; add `{line}`")));
-        }
-        if namespace.is_some() == kind.is_cluster_scoped() {
-            let remedy =
-                if namespace.is_some() { "`get`, as it has no" } else { "`get_in` and its" };
-            return Err(Error::permanent(format!("read {kind} {name:?} with {remedy} namespace")));
-        }
-        let query = Query::get(kind, namespace, name);
-        let subscription = self.env.cache().subscribe(query, self.wake.clone());
-        let found = subscription.read().await?;
-        self.inputs.0.lock().push(Arc::new((subscription, version(&found))));
-        Ok(found.first().map(Object::parse).transpose()?)
+        self.inputs.get_opt(Some(namespace), name).await
     }
 }
 
@@ -129,28 +99,4 @@ impl fmt::Debug for Tenant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Tenant({})", self.name())
     }
-}
-
-/// What a start has read, and in which version.
-#[derive(Default)]
-pub(crate) struct Inputs(Mutex<Vec<Arc<Input>>>);
-
-type Input = (Subscription, Option<String>);
-
-impl Inputs {
-    /// A subscription also wakes after a new list, which is no reason for a restart.
-    pub(crate) async fn have_changed(&self, may_vanish: bool) -> Result<bool> {
-        let inputs = self.0.lock().clone();
-        for input in inputs {
-            let now = version(&input.0.read().await?);
-            if now != input.1 && (now.is_some() || !may_vanish) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-}
-
-fn version(found: &[Object]) -> Option<String> {
-    found.first()?.resource_version().map(str::to_owned)
 }

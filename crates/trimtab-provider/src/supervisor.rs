@@ -1,23 +1,29 @@
-//! Takes one set from its start to its end. Each has a task of its own, so no pass waits for one.
+//! Takes each set from its start to its end, in a task of its own, so that no pass waits for one.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
+use dashmap::DashMap;
+use futures::future::try_join_all;
+use kube::Resource;
 use tokio::{
     task::{JoinError, JoinSet},
     time::{Instant, timeout},
 };
-use tracing::{Instrument, instrument::WithSubscriber};
-use trimtab_controller::{Env, Error, Meter, Result, Tenancy};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+use trimtab_controller::{
+    Error, Preview, Result, Trigger,
+    internal::{Env, Meter, Reader, panic_message},
+};
 use trimtab_core::Object;
-use trimtab_runtime::{Kind, Runtime, Store};
+use trimtab_runtime::Kind;
 
 use crate::{
-    ControllerSet, Starter, Tenant,
+    ControllerMap, ControllerSet, Starter, Tenant,
     attempt::{Attempt, Failure, Phase},
-    provider::Running,
+    record::TenantKeys,
     set::Member,
-    starter::Inputs,
+    tenancy::{Tenancies, Tenancy},
 };
 
 const RUNNING: Meter = ("trimtab_tenants_running", "Tenants whose controllers run");
@@ -25,19 +31,63 @@ const STARTS: Meter = ("trimtab_tenant_starts", "Starts of tenants, by result");
 const CRASHES: Meter = ("trimtab_tenant_crashes", "Sets of controllers that ended by themselves");
 const ABORTS: Meter = ("trimtab_tenant_aborts", "Sets of controllers that outlasted their grace");
 
-impl<S: Starter> Running<S> {
+#[derive(Clone)]
+pub(crate) struct Options {
+    pub(crate) readable: Vec<Kind>,
+    pub(crate) finalizer: Option<String>,
+    pub(crate) label: String,
+    pub(crate) start_timeout: Duration,
+    pub(crate) grace: Duration,
+    pub(crate) sets: ControllerMap,
+}
+
+/// The sets of one running provider.
+pub(crate) struct Supervisor<S> {
+    starter: Arc<S>,
+    options: Options,
+    /// Its tasks are those of all sets.
+    pub(crate) env: Env,
+    pub(crate) finalizer: String,
+    pub(crate) tenancies: Arc<Tenancies>,
+    /// The newest set of each name that has not ended.
+    pub(crate) latest: DashMap<String, ControllerSet>,
+    /// Queues ProviderConfigs.
+    pub(crate) trigger: Trigger,
+    /// Ends every set without a grace period.
+    pub(crate) abort: CancellationToken,
+}
+
+impl<S: Starter> Supervisor<S> {
+    /// `kinds` are those that tenants reconcile.
+    pub(crate) fn new(
+        starter: Arc<S>,
+        options: Options,
+        kinds: impl Iterator<Item = Kind>,
+        env: &Env,
+    ) -> Self {
+        let prefix = format!("{}.trimtab.dev", env.operator);
+        let keys = TenantKeys {
+            label: options.label.clone(),
+            annotation: format!("{prefix}/{}", S::Config::kind(&()).to_lowercase()),
+        };
+        let (env, (latest, trigger, abort)) = (env.child(), Default::default());
+        let finalizer = options.finalizer.clone().unwrap_or(format!("{prefix}/tenant"));
+        let tenancies = Tenancies::new(&env, keys, kinds).into();
+        Self { starter, options, env, finalizer, tenancies, latest, trigger, abort }
+    }
+
     /// Starts a set for `config`, unless it has one.
     pub(crate) fn launch(
         self: &Arc<Self>,
         config: &Object,
-        tenancy: &Tenancy,
+        tenancy: &Arc<Tenancy>,
     ) -> Option<Arc<Attempt>> {
         let (uid, name) = (config.uid()?.to_owned(), config.key().name.clone());
         // The map is public, so an entry does not prove that anything runs.
-        let set = Some(self.sets.get_or_create(&uid).0).filter(ControllerSet::adopt)?;
+        let set = Some(self.options.sets.get_or_create(&uid).0).filter(ControllerSet::adopt)?;
         let earlier = self.latest.insert(name.clone(), set.clone());
-        let attempt = Arc::new(Attempt::new(set, config));
-        let (this, config, env) = (self.clone(), config.clone(), self.env.for_tenant(tenancy));
+        let attempt = Arc::new(Attempt::new(set, config, self.reader(&name)));
+        let (this, config, env) = (self.clone(), config.clone(), self.tenancies.env_of(tenancy));
         let (supervised, span) =
             (attempt.clone(), tracing::info_span!(parent: None, "tenant", tenant = %name));
         let task = async move {
@@ -46,13 +96,13 @@ impl<S: Starter> Running<S> {
                 earlier.ended().await;
             }
             this.supervise(&supervised, &config, &env).await;
-            env.drained().await;
-            this.sets.remove(&uid);
+            env.tasks.drained().await;
+            this.options.sets.remove(&uid);
             this.latest.remove_if(&name, |_, latest| latest.is(&supervised.set));
             supervised.set.mark_ended();
             this.trigger.queue(None, &name);
         };
-        self.supervisors.spawn(task.instrument(span).with_current_subscriber());
+        tokio::spawn(self.env.tasks.track(task.instrument(span)));
         Some(attempt)
     }
 
@@ -64,21 +114,20 @@ impl<S: Starter> Running<S> {
         };
         let mut since = None;
         let life = async {
-            self.caught_up.get_or_try_init(|| self.catch_up()).await?;
-            let started =
-                self.start(config, env, &attempt.set, attempt.inputs.clone(), false).await;
+            self.tenancies.catch_up().await?;
+            let started = self.start(config, env, attempt, false).await;
             let result = match &started {
                 Ok(_) => "success",
                 Err(error) if error.is_wait() => "waiting",
                 Err(_) => "error",
             };
-            env.count(STARTS, &[labels[0], ("result", result)]);
+            env.metrics.counter(STARTS, &[labels[0], ("result", result)]).inc();
             for member in started? {
                 let work = run(member, env.clone());
-                members.spawn(work.in_current_span().with_current_subscriber());
+                members.spawn(env.tasks.track(work.in_current_span()));
             }
             tracing::info!("started");
-            env.gauge(RUNNING, &labels, 1);
+            env.metrics.gauge(RUNNING, &labels).inc();
             since = Some(Instant::now());
             enter(Phase::Running);
             match members.join_next().await {
@@ -89,7 +138,7 @@ impl<S: Starter> Running<S> {
         let end: Result<()> = tokio::select! {
             biased;
             () = self.abort.cancelled() => Ok(()),
-            () = env.stopping() => Ok(()),
+            () = env.tasks.stopping() => Ok(()),
             () = attempt.set.stopping() => Err(Error::retry("its controllers were told to stop")),
             end = life => end,
         };
@@ -102,68 +151,66 @@ impl<S: Starter> Running<S> {
         }
 
         attempt.set.stop();
-        env.stop();
+        env.tasks.stop();
         // Members of a start that did not succeed may hold the set, which holds them.
         drop(attempt.set.take_members());
-        let finish = timeout(self.grace, async { while members.join_next().await.is_some() {} });
+        let grace = self.options.grace;
+        let finish = timeout(grace, async { while members.join_next().await.is_some() {} });
         if let Some(Err(_)) = self.abort.run_until_cancelled(finish).await {
-            tracing::warn!("aborting the controllers that did not stop within {:?}", self.grace);
-            env.count(ABORTS, &labels);
+            tracing::warn!("aborting the controllers that did not stop within {grace:?}");
+            env.metrics.counter(ABORTS, &labels).inc();
         }
         members.shutdown().await;
         if since.is_some() {
             tracing::info!("stopped");
-            env.gauge(RUNNING, &labels, -1);
+            env.metrics.gauge(RUNNING, &labels).dec();
             if matches!(attempt.phase(), Phase::Failed(_)) {
-                env.count(CRASHES, &labels);
+                env.metrics.counter(CRASHES, &labels).inc();
             }
         }
     }
 
-    /// Brings the objects that hold finalizers up to date in the cache. Were one missing which an
-    /// earlier leader took on, a syncer would collect its things.
-    async fn catch_up(&self) -> Result<()> {
-        let (env, cluster) = (&self.env, self.env.cluster());
-        for kind in &*self.parents {
-            let cache = env.parents(kind);
-            cache.synced().await?;
-            for live in Store::list(cluster, kind, env.cache().scope(), env.selector()).await?.all()
-            {
-                let (live, cached) = (live.object(), cache.get(&live.key()).map(|it| it.object()));
-                let is_current =
-                    cached.is_some_and(|it| it.resource_version() == live.resource_version());
-                if !is_current && live.finalizers().next().is_some() {
-                    let key = live.key();
-                    let read = cluster.read(kind, key.namespace.as_deref(), &key.name);
-                    trimtab_runtime::internal::record(&cache, key, None, read).await?;
-                }
-            }
-        }
-        Ok(())
+    /// What the tenant's components would change.
+    pub(crate) async fn preview(
+        &self,
+        config: &Object,
+        only: Option<&str>,
+    ) -> Result<Vec<Preview>> {
+        let env = self.tenancies.env_of(&Tenancy::new(config.key())?);
+        let attempt = Attempt::new(ControllerSet::new(), config, self.reader(&config.key().name));
+        let members = self.start(config, &env, &attempt, true).await?;
+        let components = Vec::from_iter(members.into_iter().filter_map(|member| match member {
+            Member::Component(component) => Some(component),
+            Member::Task(_) => None,
+        }));
+        let previews = components.iter().map(|it| it.as_ref().preview(env.clone(), only));
+        Ok(try_join_all(previews).await?.into_iter().flatten().collect())
     }
 
-    /// Asks the starter for the members of `set`.
-    pub(crate) async fn start(
+    /// Reads a starter's inputs, and queues its ProviderConfig when they change.
+    fn reader(&self, name: &str) -> Arc<Reader> {
+        let (trigger, name) = (self.trigger.clone(), name.to_owned());
+        let (readable, wake) = (self.options.readable.clone(), move || trigger.queue(None, &name));
+        Reader::subscribing(&self.env.cache, &readable.into(), None, wake).into()
+    }
+
+    /// Asks the starter for the members of the attempt's set.
+    async fn start(
         &self,
         config: &Object,
         env: &Env,
-        set: &ControllerSet,
-        inputs: Arc<Inputs>,
+        attempt: &Attempt,
         is_preview: bool,
     ) -> Result<Vec<Member>> {
-        let (trigger, name) = (self.trigger.clone(), config.key().name.clone());
         let tenant = Tenant {
-            env: env.clone(),
-            set: set.clone(),
-            readable: self.readable.clone(),
-            wake: Arc::new(move || trigger.queue(None, &name)),
-            inputs,
+            name: config.key().name.clone(),
+            client: env.cluster.client().clone(),
+            set: attempt.set.clone(),
+            inputs: attempt.inputs.clone(),
             is_preview,
         };
-        let (starter, config, parents) =
-            (self.starter.clone(), config.clone(), self.parents.clone());
-        let checked = Arc::new(Mutex::new(Vec::new()));
-        let members = checked.clone();
+        let (starter, config) = (self.starter.clone(), config.clone());
+        let tenancies = self.tenancies.clone();
         let start = async move {
             if !starter.start(&config.parse()?, &tenant).await?.is(&tenant.set) {
                 let remedy = "return `tenant.controllers()`";
@@ -172,12 +219,11 @@ impl<S: Starter> Running<S> {
                 )));
             }
             // Here, because a component's `needs` is the user's code too.
-            let taken = tenant.set.take_members();
-            check(&taken, &parents).map(|()| *members.lock() = taken)
+            let members = tenant.set.take_members();
+            check(&members, &tenancies.kinds).map(|()| members)
         };
-        let started = env.isolate(start, self.start_timeout).await;
-        started.map_err(|error| error.context("cannot start"))?;
-        Ok(std::mem::take(&mut checked.lock()))
+        let started = env.tasks.isolate(start, self.options.start_timeout).await;
+        started.map_err(|error| error.context("cannot start"))
     }
 }
 
@@ -185,9 +231,9 @@ fn check(members: &[Member], parents: &[Kind]) -> Result<()> {
     let mut seen = Vec::new();
     for member in members {
         let Member::Component(component) = member else { continue };
-        for parent in component.as_ref().needs()?.parents {
+        for parent in component.as_ref().declare()?.parents {
             let kind = &parent.0;
-            // Nobody would look for its objects before letting the tenant go.
+            // Nobody would look for its objects before removing the tenant's finalizer.
             if !parents.contains(kind) {
                 return Err(Error::permanent(format!(
                     "a controller of {kind} is not declared; give the provider one with `.runs(…)`"
@@ -215,16 +261,7 @@ fn crash(end: Result<Result<()>, JoinError>) -> Error {
     let message = match end {
         Ok(Ok(())) => "a controller ended by itself".to_owned(),
         Ok(Err(error)) => format!("a controller failed: {error}"),
-        Err(error) => {
-            let panic = error.try_into_panic().ok();
-            let text = panic.as_ref().and_then(|panic| {
-                panic
-                    .downcast_ref::<&str>()
-                    .copied()
-                    .or(panic.downcast_ref::<String>().map(String::as_str))
-            });
-            format!("a controller panicked: {}", text.unwrap_or("no message"))
-        }
+        Err(panic) => format!("a controller panicked: {}", panic_message(panic)),
     };
     Error::retry(message).with_reason("Crashed")
 }

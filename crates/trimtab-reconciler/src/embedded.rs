@@ -3,7 +3,7 @@ use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 use kube::{Client, runtime::controller::Action};
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use trimtab_controller::{Error, Pass, Result};
+use trimtab_controller::{Error, Pass, Result, internal::PassExt};
 use trimtab_core::Object;
 use trimtab_runtime::{Kubernetes, Scope};
 
@@ -104,7 +104,7 @@ impl<P: Parent, D: Default + Send + 'static> Embedded<P, D> {
         })?;
         let (state, parent, is_terminating) =
             (self.state(uid), object.parse()?, object.is_terminating());
-        let pass = Pass::detached(self.cluster.clone(), &self.manager, object, self.scope.clone());
+        let pass = Pass::detached(self.cluster.clone(), &self.manager, &self.manager, object, self.scope.clone());
         let result = pass::run(&self.graph, &self.callbacks, parent, &state, pass.clone()).await;
         let delay = match result {
             Ok(()) => None,

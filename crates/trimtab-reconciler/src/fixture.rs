@@ -1,6 +1,6 @@
 use std::{fmt, marker::PhantomData};
 
-use trimtab_controller::{Pass, Result};
+use trimtab_controller::{Pass, Result, internal::PassExt};
 use trimtab_core::Object;
 
 use crate::{

@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde::de::DeserializeOwned;
-use trimtab_controller::{Error, Needs, Result, is_free_condition};
+use trimtab_controller::{Error, Needs, Result, internal::is_free_condition};
 use trimtab_core::{
     Lifetime, Object, ObjectKey, Owner, Readiness,
     internal::{
@@ -107,9 +107,8 @@ impl Graph {
             node.predecessors.insert(before.index);
             node.predecessors.extend(&self.steps[before.index].predecessors);
         }
-        let mut needs = Needs::default();
-        (needs.children, needs.inputs) = (node.children.kinds.clone(), node.inputs.clone());
-        self.needs.merge(needs);
+        self.needs.children.extend(node.kinds.clone());
+        self.needs.inputs.extend(node.inputs.clone());
         self.steps.push(node);
         StepId { graph: self.id, index: self.steps.len() - 1 }
     }

@@ -172,22 +172,6 @@ impl Kubernetes {
         self.send_update(live, "update", request).await
     }
 
-    /// Gives `live` exactly these finalizers.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Stale`] if it has changed or gone, so this never brings a deleted object back.
-    #[doc(hidden)]
-    pub async fn set_finalizers(
-        &self,
-        live: &Object,
-        manager: &str,
-        finalizers: &[&str],
-    ) -> Result<Object> {
-        let operation = json!({"op": "add", "path": "/metadata/finalizers", "value": finalizers});
-        self.patch(live, manager, vec![operation], false).await
-    }
-
     /// Applies `status` to `live`'s status subresource. What `manager` applied before and leaves
     /// out now is removed. If the object has changed since it was read, that costs a refused write
     /// and a read.
@@ -195,8 +179,7 @@ impl Kubernetes {
     /// # Errors
     ///
     /// [`Error::Stale`] if the object has gone or been created anew.
-    #[doc(hidden)]
-    pub async fn apply_status(
+    pub(crate) async fn apply_status(
         &self,
         live: &Object,
         manager: &str,

@@ -2,6 +2,7 @@
 //!
 //! It is hidden because it may change in any release: those crates pin this one's exact version.
 
+use serde_json::Value;
 use trimtab_core::{Object, ObjectKey};
 
 use crate::{Cached, Error, Event, Kubernetes, Result, Store, refusal::Purpose};
@@ -51,4 +52,24 @@ pub fn with_client(cluster: &Kubernetes, client: kube::Client) -> Kubernetes {
 /// for, as in "renew the Lease".
 pub fn explain(cluster: &Kubernetes, request: &str, error: kube::Error) -> Error {
     cluster.failure(Purpose::Other(request), error)
+}
+
+/// Sends a JSON patch that holds only while `live` is current. Otherwise it is [`Error::Stale`].
+pub async fn patch(
+    cluster: &Kubernetes,
+    live: &Object,
+    manager: &str,
+    operations: Vec<Value>,
+) -> Result<Object> {
+    cluster.patch(live, manager, operations, false).await
+}
+
+/// Applies `status` to `live`'s status subresource. It is [`Error::Stale`] if that uid has gone.
+pub async fn apply_status(
+    cluster: &Kubernetes,
+    live: &Object,
+    manager: &str,
+    status: Value,
+) -> Result<Object> {
+    cluster.apply_status(live, manager, status).await
 }

@@ -8,7 +8,6 @@ mod converge;
 mod delete;
 mod discovery;
 mod error;
-mod finalizers;
 mod follow;
 #[doc(hidden)]
 pub mod internal;

@@ -1,6 +1,6 @@
 //! The loop for one kind of parent.
 
-pub(crate) mod isolate;
+mod conclude;
 mod pace;
 mod wiring;
 mod worker;
@@ -9,77 +9,15 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
-use serde_json::Value;
 use tokio::task::JoinSet;
 use trimtab_core::ObjectKey;
 use trimtab_runtime::Kind;
 
 use self::worker::Worker;
-use crate::{Env, Error, Needs, Pass, Preview, Result, Run, Trigger, Typed};
-
-/// Makes the world match one parent.
-///
-/// ```
-/// # use k8s_openapi::api::core::v1::Namespace;
-/// # use trimtab_controller::{Controller, Operator, Pass, Reconcile, Result};
-/// struct Greeter;
-///
-/// impl Reconcile for Greeter {
-///     type Parent = Namespace;
-///     type State = ();
-///
-///     async fn reconcile(&self, namespace: Namespace, _: &(), _: Pass) -> Result<()> {
-///         println!("hello, {:?}", namespace.metadata.name);
-///         Ok(())
-///     }
-/// }
-///
-/// let operator = Operator::new("greeter").with(Controller::new(Greeter));
-/// ```
-pub trait Reconcile: Send + Sync + 'static {
-    /// The kind that it reconciles.
-    type Parent: Typed;
-
-    /// What it keeps in memory about one parent. A parent re-created under the same name starts
-    /// with a new one.
-    type State: Default + Send + Sync + 'static;
-
-    /// One pass. It is called for terminating parents too, but not for paused ones, and never
-    /// twice at once for one parent. It runs on a thread of its own, so that a panic, a hang or
-    /// blocking code costs this parent alone.
-    fn reconcile(
-        &self,
-        parent: Self::Parent,
-        state: &Self::State,
-        pass: Pass,
-    ) -> impl Future<Output = Result<()>> + Send;
-
-    /// The kinds that it makes and reads.
-    ///
-    /// # Errors
-    ///
-    /// If it is put together wrongly.
-    fn needs(&self) -> Result<Needs> {
-        Ok(Needs::default())
-    }
-
-    /// Whether the parent's status has the fields of [`Status`](crate::Status), and they are this
-    /// controller's to write. By default that is so for custom resources, and not for built-in kinds.
-    fn writes_conditions(&self) -> bool {
-        !Kind::of::<Self::Parent>().key(None, "").is_built_in()
-    }
-
-    /// The status of a parent that has none yet, for a CRD that requires some of its fields.
-    #[doc(hidden)]
-    fn blank_status(&self) -> Value {
-        Value::Null
-    }
-
-    /// The field manager, if it is not the operator's name.
-    fn field_manager(&self) -> Option<&str> {
-        None
-    }
-}
+use crate::{
+    Error, Preview, Reconcile, Result, Trigger, component::Run, env::Env, metrics::GaugeShare,
+    needs::Declaration,
+};
 
 /// Calls a [`Reconcile`] whenever a parent, one of its children or one of its inputs changes, and
 /// reports each pass in the parent's status and events.
@@ -114,42 +52,52 @@ impl<R: Reconcile> Controller<R> {
 
 #[async_trait]
 impl<R: Reconcile> Run for Controller<R> {
-    fn needs(&self) -> Result<Needs> {
-        let mut needs = self.reconcile.needs()?;
-        needs
-            .parents
-            .push((Kind::of::<R::Parent>(), self.reconcile.field_manager().map(str::to_owned)));
-        needs.reported.extend(self.reconcile.writes_conditions().then(Kind::of::<R::Parent>));
-        Ok(needs)
+    fn declare(&self) -> Result<Declaration> {
+        let (kind, manager) = (Kind::of::<R::Parent>(), self.reconcile.field_manager());
+        Ok(Declaration {
+            parents: vec![(kind.clone(), manager.map(str::to_owned))],
+            with_conditions: self
+                .reconcile
+                .writes_conditions()
+                .then_some(kind)
+                .into_iter()
+                .collect(),
+            needs: self.reconcile.needs()?,
+        })
     }
 
     async fn run(&self, env: Env) -> Result<()> {
-        let worker = Arc::new(Worker::new(self, env.clone())?);
-        let _wiring = wiring::connect(&worker, &self.trigger);
-        let Some(warm) = env.stopping.run_until_cancelled(worker.warm_up()).await else {
-            return Ok(());
-        };
+        let worker = Arc::new(Worker::new(self.reconcile.clone(), self.timeout, env.clone())?);
+        let _wiring = wiring::connect(&worker.shared, &self.trigger);
+        let Some(warm) = env.tasks.until_stopping(worker.warm_up()).await else { return Ok(()) };
         warm?;
         if !env.lead().await {
             return Ok(());
         }
 
-        let (queue, metrics) = (&worker.queue, &worker.metrics);
-        let _workers = isolate::Counted::new(&metrics.workers, env.concurrency);
+        let (queue, metrics) = (&worker.shared.queue, &worker.shared.metrics);
+        let _workers = GaugeShare::new(&metrics.workers, env.concurrency);
+        let mut depth = GaugeShare::new(&metrics.depth, 0);
         let mut passes = JoinSet::new();
-        let mut depth = isolate::Counted::new(&metrics.depth, 0);
         loop {
             depth.set(queue.depth());
+            let running = passes.len();
+            // One pass needs no shared thread, so controllers that hang hold up no other.
+            let next = async {
+                let thread = if running == 0 { None } else { env.tasks.shared_thread().await };
+                (thread, queue.next().await)
+            };
             tokio::select! {
                 biased;
-                () = env.stopping() => break,
+                () = env.tasks.stopping() => break,
                 Some(_) = passes.join_next() => {}
-                (key, waited) = queue.next(), if passes.len() < env.concurrency => {
+                (thread, (key, waited)) = next, if running < env.concurrency => {
                     metrics.adds.inc();
                     metrics.queue_time.observe(waited.as_secs_f64());
-                    passes.spawn(tracing::instrument::WithSubscriber::with_current_subscriber(env.tasks.track_future(worker.clone().serve(key))));
+                    passes.spawn(env.tasks.track(worker.clone().serve(key, thread)));
                 }
-                () = tokio::time::sleep(Duration::from_secs(1)), if passes.len() >= env.concurrency => {}
+                // Keeps the depth current while no pass can start.
+                () = tokio::time::sleep(Duration::from_secs(1)), if running > 0 => {}
             }
         }
         while passes.join_next().await.is_some() {}
@@ -157,8 +105,8 @@ impl<R: Reconcile> Run for Controller<R> {
     }
 
     async fn preview(&self, env: Env, only: Option<&str>) -> Result<Vec<Preview>> {
-        let worker = Worker::new(self, env.clone())?;
-        if !worker.parents.synced().await? {
+        let worker = Worker::new(self.reconcile.clone(), self.timeout, env.clone())?;
+        if !worker.shared.parents.store().synced().await? {
             return Err(Error::from(trimtab_runtime::Error::NotServed(Kind::of::<R::Parent>())));
         }
         let is_named = |key: &ObjectKey| match only.map(|only| only.split_once('/').ok_or(only)) {
@@ -168,7 +116,7 @@ impl<R: Reconcile> Run for Controller<R> {
             }
             Some(Err(name)) => key.name == name,
         };
-        let mut parents = worker.parents.all();
+        let mut parents = worker.shared.parents.all();
         parents.retain(|parent| is_named(&parent.key()));
         parents.sort_by_cached_key(|parent| parent.key());
         let previews = stream::iter(parents).map(|parent| worker.preview(parent.object()));

@@ -1,79 +1,103 @@
-//! Turns events into entries of the queue.
+//! Turns events and triggers into entries of the queue.
 
-use std::sync::Arc;
-
-use trimtab_runtime::{
-    Cached, Event, Listening,
-    internal::{is_outdated, known_to},
+use std::{
+    collections::HashSet,
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
 };
 
-use super::{Reconcile, worker::Worker};
-use crate::{Trigger, pass::is_orphaning, queue::Priority, trigger::Receiver};
+use parking_lot::Mutex;
+use trimtab_core::ObjectKey;
+use trimtab_runtime::{
+    Cached, Event, Store,
+    internal::{Writer, is_outdated, known_to, metadata},
+};
 
-/// Events reach the queue for as long as this lives.
-pub(super) struct Wiring {
-    _listening: Vec<Listening>,
-    _receiver: Arc<Receiver>,
+use crate::{
+    Trigger,
+    env::Env,
+    metrics::ControllerMetrics,
+    parents::{Parents, Registration},
+    pass::is_orphaning,
+    queue::{Priority, Queue},
+    trigger::Receiver,
+};
+
+/// What the listeners and the passes of one running controller share.
+pub(super) struct Shared {
+    pub(super) env: Env,
+    pub(super) manager: String,
+    pub(super) writes_conditions: bool,
+    pub(super) parents: Arc<dyn Parents>,
+    pub(super) children: Vec<Store>,
+    pub(super) queue: Arc<Queue<ObjectKey>>,
+    pub(super) metrics: ControllerMetrics,
+    pub(super) writers: RandomState,
+    /// The uids of the parents that were seen with the `orphan` finalizer and still exist.
+    pub(super) orphaning: Mutex<HashSet<String>>,
 }
 
-pub(super) fn connect<R: Reconcile>(worker: &Arc<Worker<R>>, trigger: &Trigger) -> Wiring {
-    let listener = worker.clone();
-    let mut listening = vec![worker.parents.listen(move |event| on_parent(&listener, event))];
-    listening.extend(worker.children.iter().map(|store| {
-        let listener = worker.clone();
-        store.listen_for(&worker.parents, move |event| on_child(&listener, event))
+impl Shared {
+    /// Who the passes over `parent` are to the caches.
+    pub(super) fn writer(&self, parent: &ObjectKey) -> Writer {
+        Writer(self.writers.hash_one(parent))
+    }
+
+    /// What was edited or deleted while nobody ran is a real change; the rest is only checked.
+    fn on_listed(&self, parent: &Cached) {
+        let is_due = parent.is_terminating() || is_outdated(parent);
+        self.queue.push(parent.key(), if is_due { Priority::Change } else { Priority::Routine });
+    }
+
+    fn on_parent(&self, key: &ObjectKey, event: &Event) {
+        let (before, after) = (event.before.as_ref(), event.after.as_ref());
+        let (old_uid, uid) = (before.and_then(Cached::uid), after.and_then(Cached::uid));
+        if let Some(gone) = old_uid.filter(|_| old_uid != uid) {
+            self.orphaning.lock().remove(gone);
+        }
+        let Some(parent) = after else { return self.queue.push_deletion(key.clone()) };
+        if parent.is_terminating() && is_orphaning(&metadata(parent)) {
+            self.orphaning.lock().extend(uid.map(str::to_owned));
+        }
+        if event.initial {
+            self.on_listed(parent);
+        } else if old_uid != uid || before.map(Cached::generation) != Some(parent.generation()) {
+            self.queue.push_edit(key.clone());
+        } else {
+            self.on_change(key, event);
+        }
+    }
+
+    /// Queues `parent`, unless `event` is the echo of a write of its own pass.
+    fn on_change(&self, parent: &ObjectKey, event: &Event) {
+        if known_to(event) != Some(self.writer(parent)) {
+            self.queue.push(parent.clone(), Priority::Change);
+        }
+    }
+}
+
+/// Events and triggers reach the queue until the result is dropped.
+pub(super) fn connect(shared: &Arc<Shared>, trigger: &Trigger) -> Vec<Registration> {
+    let (parents, this) = (&shared.parents, shared.clone());
+    let mut all = vec![parents.listen(Arc::new(move |key, event| this.on_parent(key, event)))];
+    all.extend(shared.children.iter().map(|children| {
+        let this = shared.clone();
+        parents.listen_to_children(children, Arc::new(move |key, event| this.on_change(key, event)))
     }));
     // The store may be shared with a controller that started earlier.
-    worker.parents.all().iter().for_each(|parent| on_listed(worker, parent));
+    parents.all().iter().for_each(|parent| shared.on_listed(parent));
 
-    let worker = worker.clone();
+    let (parents, queue) = (parents.clone(), shared.queue.clone());
     let receiver: Arc<Receiver> = Arc::new(move |target| match target {
-        None => worker
-            .parents
-            .all()
-            .iter()
-            .for_each(|parent| worker.queue.push(parent.key(), Priority::Routine)),
+        None => parents.all().iter().for_each(|parent| queue.push(parent.key(), Priority::Routine)),
         Some((namespace, name)) => {
-            let key = worker.parents.kind().key(namespace, name);
-            if worker.parents.get(&key).is_some() {
-                worker.queue.push(key, Priority::Change);
+            let key = parents.store().kind().key(namespace, name);
+            if parents.get(&key).is_some() {
+                queue.push(key, Priority::Change);
             }
         }
     });
     trigger.connect(&receiver);
-    Wiring { _listening: listening, _receiver: receiver }
-}
-
-/// What was edited or deleted while nobody ran is a real change; the rest is only checked.
-fn on_listed<R: Reconcile>(worker: &Worker<R>, parent: &Cached) {
-    let is_due = parent.is_terminating() || is_outdated(parent);
-    worker.queue.push(parent.key(), if is_due { Priority::Change } else { Priority::Routine });
-}
-
-fn on_parent<R: Reconcile>(worker: &Worker<R>, event: &Event) {
-    let Some(parent) = event.after.as_ref().or(event.before.as_ref()) else { return };
-    let key = parent.key();
-    if event.after.is_some() && parent.is_terminating() && is_orphaning(&parent.object()) {
-        worker.record(&key, parent.uid(), |record| record.saw_orphaning = true);
-    }
-    let identity = |it: &Cached| (it.uid().map(str::to_owned), it.generation());
-    if event.initial {
-        on_listed(worker, parent);
-    } else if event.before.as_ref().map(identity) != event.after.as_ref().map(identity) {
-        worker.queue.push_edit(key);
-    } else if known_to(event) != Some(worker.writer(&key)) {
-        worker.queue.push(key, Priority::Change);
-    }
-}
-
-/// A parent's first pass waits for the first list of its children, so that list is no news.
-fn on_child<R: Reconcile>(worker: &Worker<R>, event: &Event) {
-    let states = event.before.iter().chain(&event.after).filter(|_| !event.initial);
-    for parent in states.filter_map(Cached::named_parent) {
-        let is_ours =
-            worker.parents.kind().includes(parent) && worker.parents.get(parent).is_some();
-        if is_ours && known_to(event) != Some(worker.writer(parent)) {
-            worker.queue.push(parent.clone(), Priority::Change);
-        }
-    }
+    all.push(Box::new(receiver));
+    all
 }

@@ -1,215 +1,219 @@
 //! Serves one entry of the queue: the pass, then its report.
 
-mod conclude;
-
 use std::{
     collections::HashMap,
-    hash::{BuildHasher, RandomState},
-    sync::Arc,
+    hash::RandomState,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::time::Instant;
+use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 use tracing::Instrument;
-use trimtab_core::{Object, ObjectKey, names};
-use trimtab_runtime::{Cached, Kind, Store, Subscription, internal::Writer};
+use trimtab_core::{Object, ObjectKey};
+use trimtab_runtime::{Kind, Store};
 
-use super::{Controller, Reconcile, isolate, pace::Pace};
+use super::{conclude::History, wiring::Shared};
 use crate::{
-    Env, Error, Pass, Preview, Result,
-    metrics::ControllerMetrics,
-    pass::{Host, Watched},
+    Error, Pass, Preview, Reconcile, Result,
+    env::Env,
+    metrics::{ControllerMetrics, GaugeShare},
+    needs::child_kinds,
+    parents::Membership,
+    pass::{Inner, Watched},
+    preview::empty_preview,
     queue::{Next, Priority, Queue},
+    reader::{Read, Reader},
+    report::is_paused,
 };
 
 pub(super) struct Worker<R: Reconcile> {
+    pub(super) shared: Arc<Shared>,
     reconcile: Arc<R>,
-    env: Env,
-    manager: String,
     timeout: Duration,
     inputs: Arc<[Kind]>,
-    writes_conditions: bool,
     blank_status: Value,
-    writers: RandomState,
-    records: Mutex<HashMap<ObjectKey, Record<R::State>>>,
-    pub(super) parents: Store,
-    pub(super) children: Vec<Store>,
-    pub(super) queue: Arc<Queue<ObjectKey>>,
-    pub(super) metrics: ControllerMetrics,
+    /// A parent's record is taken out during its pass.
+    records: Mutex<HashMap<ObjectKey, Box<Record<R::State>>>>,
 }
 
 /// What is kept about one parent between passes.
 #[derive(Default)]
-pub(super) struct Record<S> {
+struct Record<S> {
     uid: Option<String>,
-    state: Arc<S>,
-    pace: Pace,
-    subscriptions: Vec<Subscription>,
-    status_written: Option<Instant>,
-    /// The last failure that was logged and emitted.
-    complaint: Option<String>,
-    pub(super) saw_orphaning: bool,
+    state: Arc<UserState<S>>,
+    history: History,
+    /// What the last pass read, which wakes the parent for as long as it is kept.
+    reads: Vec<Arc<Read>>,
+}
+
+/// A [`Reconcile::State`]. Its `Default` and its `Drop` are users' code, and may panic.
+#[derive(Default)]
+struct UserState<S>(OnceLock<S>);
+
+impl<S> Drop for UserState<S> {
+    fn drop(&mut self) {
+        // The panic hook has printed it, and there is no parent left to report it on.
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(self.0.take())));
+    }
+}
+
+/// Keeps a key running in the queue until its pass has been reported and its thread has ended, so
+/// that no second pass runs beside one that blocks past its timeout.
+struct Running {
+    queue: Arc<Queue<ObjectKey>>,
+    key: ObjectKey,
+    next: Mutex<Next>,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.queue.done(self.key.clone(), *self.next.get_mut());
+    }
 }
 
 impl<R: Reconcile> Worker<R> {
-    pub(super) fn new(controller: &Controller<R>, env: Env) -> Result<Self> {
-        let reconcile = controller.reconcile.clone();
+    pub(super) fn new(reconcile: Arc<R>, timeout: Duration, env: Env) -> Result<Self> {
         let (needs, kind) = (reconcile.needs()?, Kind::of::<R::Parent>());
-        let name = kind.resource().kind.to_lowercase();
-        let name =
-            reconcile.field_manager().map_or(name.clone(), |manager| format!("{name}-{manager}"));
-        Ok(Self {
-            manager: reconcile.field_manager().unwrap_or(env.operator()).to_owned(),
-            timeout: controller.timeout,
+        let mut name = kind.resource().kind.to_lowercase();
+        name.extend(reconcile.field_manager().map(|manager| format!("-{manager}")));
+        let shared = Shared {
+            manager: reconcile.field_manager().unwrap_or(&env.operator).to_owned(),
             writes_conditions: reconcile.writes_conditions(),
-            blank_status: reconcile.blank_status(),
-            writers: RandomState::new(),
-            records: Mutex::default(),
-            parents: env.parents(&kind),
-            children: needs.child_kinds().iter().map(|kind| env.children(kind)).collect(),
-            inputs: needs.inputs.into(),
+            parents: (env.parents)(&kind),
+            children: child_kinds(&needs).iter().map(|kind| env.children(kind)).collect(),
             queue: Arc::new(Queue::new()),
-            metrics: env.metrics.controller(&name),
-            reconcile,
+            metrics: ControllerMetrics::new(&env.metrics, &name),
+            writers: RandomState::new(),
+            orphaning: Mutex::default(),
             env,
+        };
+        Ok(Self {
+            shared: shared.into(),
+            timeout,
+            inputs: needs.inputs.into(),
+            blank_status: reconcile.blank_status(),
+            records: Mutex::default(),
+            reconcile,
         })
     }
 
     /// Waits for the parents' list. A child's kind that cannot be listed is reported on each parent.
     pub(super) async fn warm_up(&self) -> Result<()> {
-        let kind = self.parents.kind();
-        if matches!(self.parents.synced().await, Ok(false)) {
+        let Shared { env, parents, children, writes_conditions, .. } = &*self.shared;
+        let kind = parents.store().kind();
+        if matches!(parents.store().synced().await, Ok(false)) {
             let remedy = "install the CRD that the `manifests` command prints";
             tracing::error!("waiting for {kind}, which the cluster does not serve; {remedy}");
         }
-        self.parents.listed().await;
-        if self.writes_conditions && !self.env.cluster.require(kind).await?.has_status {
+        parents.store().listed().await;
+        if *writes_conditions && !env.cluster.require(kind).await?.has_status {
             return Err(Error::permanent(format!(
                 "the CRD of {kind} has no status subresource; give it `status = \"trimtab::Status\"` and install it again"
             )));
         }
-        futures::future::join_all(self.children.iter().map(Store::synced)).await;
-        self.env.mark_ready();
+        futures::future::join_all(children.iter().map(Store::synced)).await;
+        env.mark_ready();
         Ok(())
     }
 
-    pub(super) fn writer(&self, parent: &ObjectKey) -> Writer {
-        Writer(self.writers.hash_one(parent))
-    }
+    pub(super) async fn serve(
+        self: Arc<Self>,
+        key: ObjectKey,
+        _thread: Option<OwnedSemaphorePermit>,
+    ) {
+        let (shared, parents) = (&*self.shared, &self.shared.parents);
+        let running = Running { queue: shared.queue.clone(), key, next: Mutex::default() };
+        let (running, start) = (Arc::new(running), Instant::now());
+        let key = &running.key;
+        let parent = parents.get(key).map(|parent| parent.object());
+        let parent = parent.filter(|parent| parents.membership(parent) != Membership::Foreign);
 
-    pub(super) fn record<T>(
-        &self,
-        key: &ObjectKey,
-        uid: Option<&str>,
-        visit: impl FnOnce(&mut Record<R::State>) -> T,
-    ) -> T {
-        let mut records = self.records.lock();
-        let record = records.entry(key.clone()).or_default();
-        if record.uid.as_deref() != uid {
-            *record = Record { uid: uid.map(str::to_owned), ..Record::default() };
+        let mut record = self.records.lock().remove(key);
+        let uid = parent.as_ref().and_then(Object::uid).map(str::to_owned);
+        if let Some(gone) = record.take_if(|record| record.uid != uid) {
+            let forget = async move {
+                drop(gone);
+                Ok(())
+            };
+            let _ = shared.env.tasks.isolate(forget, self.timeout).await;
         }
-        visit(record)
-    }
-
-    pub(super) async fn serve(self: Arc<Self>, key: ObjectKey) {
-        let Some(parent) = self.parents.get(&key).filter(|parent| self.takes_on(parent)) else {
-            let _gone = self.records.lock().remove(&key);
-            return self.queue.done(key, Next::default());
-        };
-        let _active = isolate::Counted::new(&self.metrics.active, 1);
-        let (span, start) = (tracing::info_span!("pass", parent = %key), Instant::now());
-        let pass = self.begin(parent.object(), false);
-        let ended = self.call(&pass).instrument(span.clone()).await;
-        let next = self.conclude(&pass, ended.result, start).instrument(span).await;
-        match ended.stuck {
-            None => self.queue.done(key, next),
-            // Its place among the workers is freed, but no second pass may run beside it.
-            Some(thread) => {
-                let queue = Arc::downgrade(&self.queue);
-                tokio::spawn(async move {
-                    let _ = thread.await;
-                    queue.upgrade().inspect(|queue| queue.done(key, next));
-                });
-            }
+        let Some(parent) = parent else { return };
+        if record.is_none() && !parent.is_terminating() && parents.admit(&parent).is_err() {
+            return;
         }
-    }
+        let mut record = record.unwrap_or_else(|| Box::new(Record { uid, ..Record::default() }));
 
-    /// A tenant that is being deleted keeps only to the parents that it has.
-    fn takes_on(&self, parent: &Cached) -> bool {
-        let Some(tenancy) = self.env.tenancy.as_ref().filter(|it| it.is_closed()) else {
-            return true;
+        let _active = GaugeShare::new(&shared.metrics.active, 1);
+        let pass = self.begin(parent, false);
+        let next = async {
+            let result = self.call(&pass, record.state.clone(), running.clone()).await;
+            record.reads = pass.0.reader.take_reads();
+            record.history.conclude(shared, &pass, result, start).await
         };
-        parent.is_terminating()
-            || tenancy.holds(&parent.object())
-            || self
-                .records
-                .lock()
-                .get(&parent.key())
-                .is_some_and(|it| it.uid.as_deref() == parent.uid())
+        let next = next.instrument(tracing::info_span!("pass", parent = %key)).await;
+        *running.next.lock() = next;
+        self.records.lock().insert(key.clone(), record);
     }
 
     pub(super) async fn preview(&self, parent: Object) -> Vec<Preview> {
         let pass = self.begin(parent, true);
-        let result = self.call(&pass).await.result;
+        let result = self.call(&pass, Arc::default(), ()).await;
         let mut previews = std::mem::take(&mut pass.0.notes.lock().previews);
         let stop = result.err().filter(|_| previews.iter().all(|preview| preview.stop.is_none()));
-        previews.push(Preview { stop, ..Preview::new(pass.parent().key(), "") });
+        previews.push(Preview { stop, ..empty_preview(pass.parent().key(), "") });
         previews
     }
 
     fn begin(&self, parent: Object, preview: bool) -> Pass {
-        let (key, queue) = (parent.key().clone(), Arc::downgrade(&self.queue));
-        let leaving = !parent.is_terminating()
-            && !is_paused(&parent)
-            && self.env.tenancy.as_ref().is_some_and(|tenancy| !tenancy.is_named_by(&parent));
-        let parent = if leaving { crate::tenancy::as_deleted(parent) } else { parent };
+        let Shared { env, manager, parents, children, queue, orphaning, .. } = &*self.shared;
+        let (key, queue) = (parent.key().clone(), Arc::downgrade(queue));
         let watched = Watched {
-            tenancy: self.env.tenancy.clone(),
-            leaving,
-            cache: self.env.cache.clone(),
-            parents: self.parents.clone(),
-            children: self.children.clone(),
-            inputs: self.inputs.clone(),
-            writer: self.writer(&key),
-            saw_orphaning: self.record(&key, parent.uid(), |record| record.saw_orphaning),
+            parents: parents.clone(),
+            children: children.clone(),
+            writer: self.shared.writer(&key),
+            leaving: !parent.is_terminating()
+                && !is_paused(&parent)
+                && parents.membership(&parent) == Membership::Leaving,
+            saw_orphaning: parent.uid().is_some_and(|uid| orphaning.lock().contains(uid)),
             preview,
-            wake: Arc::new(move || {
-                queue.upgrade().iter().for_each(|it| it.push(key.clone(), Priority::Change))
-            }),
         };
-        let pass = Pass::new(
-            self.env.cluster.clone(),
-            self.env.operator(),
-            &self.manager,
-            parent,
-            Host::Controller(watched),
-        );
+        let wake =
+            move || queue.upgrade().iter().for_each(|it| it.push(key.clone(), Priority::Change));
+        let namespace = parent.key().namespace.as_deref();
+        let reader = Reader::subscribing(&env.cache, &self.inputs, namespace, wake);
+        let parent = if watched.leaving { as_deleted(parent) } else { parent };
+        let mut pass = Inner::new(env.cluster.clone(), &env.operator, manager, parent, reader);
+        (pass.scope, pass.watched) = (env.cache.scope().clone(), Some(watched));
         // The CRD may require fields of the status that no hook has set yet.
         for (name, blank) in self.blank_status.as_object().into_iter().flatten() {
-            let status = &mut pass.0.notes.lock().status;
+            let status = &mut pass.notes.get_mut().status;
             if (status.is_null() || status.is_object()) && status[name].is_null() {
                 status[name] = blank.clone();
             }
         }
-        pass
+        Pass(Arc::new(pass))
     }
 
-    async fn call(&self, pass: &Pass) -> isolate::Ended {
+    /// Calls the user's function, on a thread that keeps `guard` until it ends.
+    async fn call(
+        &self,
+        pass: &Pass,
+        state: Arc<UserState<R::State>>,
+        guard: impl Send + 'static,
+    ) -> Result<()> {
         if is_paused(pass.parent()) {
-            return isolate::Ended { result: Ok(()), stuck: None };
+            return Ok(());
         }
-        let state =
-            self.record(pass.parent().key(), pass.parent().uid(), |record| record.state.clone());
         let (reconcile, pass) = (self.reconcile.clone(), pass.clone());
-        isolate::run(
-            self.env.tasks.track_future(async move {
-                Box::pin(reconcile.reconcile(decode(pass.parent())?, &state, pass)).await
-            }),
-            self.timeout,
-        )
-        .await
+        let work = async move {
+            let _guard = guard;
+            let (parent, state) = (decode(pass.parent())?, state.0.get_or_init(Default::default));
+            Box::pin(reconcile.reconcile(parent, state, pass)).await
+        };
+        self.shared.env.tasks.isolate(work, self.timeout).await
     }
 }
 
@@ -221,7 +225,10 @@ fn decode<P: serde::de::DeserializeOwned>(parent: &Object) -> Result<P> {
     })
 }
 
-fn is_paused(parent: &Object) -> bool {
-    !parent.is_terminating()
-        && parent.annotation(names::PAUSED).is_some_and(|it| it.eq_ignore_ascii_case("true"))
+/// Makes a [leaving](Membership::Leaving) parent look deleted, so that any reconcile function cleans
+/// up and removes its finalizers. [`Pass::is_leaving`] tells the two apart.
+fn as_deleted(parent: Object) -> Object {
+    let mut value = parent.value().clone();
+    value["metadata"]["deletionTimestamp"] = value["metadata"]["creationTimestamp"].clone();
+    Object::new(value).unwrap_or(parent)
 }

@@ -111,7 +111,7 @@ impl Operator {
     /// the program has, and stops on SIGTERM or Ctrl-C.
     ///
     /// Return the result from `main`. Three seconds later the process is ended in any case, since
-    /// Tokio would wait for ever for a hook that blocks.
+    /// Tokio would wait for ever for a task that blocks.
     pub async fn main(self) -> ExitCode {
         let command = Main::command()
             .name(self.name.to_string())
@@ -129,7 +129,7 @@ impl Operator {
     /// As [`main`](Self::main), for a program with a command line of its own. `words` are the
     /// arguments that lead to these subcommands, for the Deployment that `manifests` prints.
     ///
-    /// It never ends the process. If a hook may block for ever, end the Tokio runtime with
+    /// It never ends the process. If a task may block for ever, end the Tokio runtime with
     /// `shutdown_background`.
     ///
     /// ```no_run

@@ -7,7 +7,7 @@ use http::{Method, Request, Response, StatusCode};
 use kube::{Client, client::Body, core::Status};
 use tokio::{sync::watch, time::Instant};
 
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, REQUESTS};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Authority {
@@ -70,7 +70,9 @@ impl Gate {
                     () = gate.shut(), if is_write => return Ok(refusal()),
                     response = client.send(request) => response,
                 };
-                metrics.count_request(&method, response.as_ref().ok().map(Response::status));
+                let status = response.as_ref().ok().map(Response::status);
+                let code = status.as_ref().map_or("<error>", StatusCode::as_str);
+                metrics.counter(REQUESTS, &[("code", code), ("method", method.as_str())]).inc();
                 response
             }
         });

@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use trimtab_runtime::{Kubernetes, Scope, internal::explain};
 
 use super::{Operator, gate::Gate};
-use crate::{Env, Error};
+use crate::{Error, env::Env, metrics::LEADER};
 
 /// Each scope has a Lease of its own, so that replicas can share a fleet.
 pub(super) fn lease_name(operator: &str, scope: &Scope, selector: &kube::core::Selector) -> String {
@@ -76,7 +76,7 @@ impl Election {
             leases: Api::namespaced(client, &namespace),
             identity: env.instance.to_string(),
             duration: Duration::from_secs(operator.lease_duration.as_secs()),
-            gauge: env.metrics.leader(&name),
+            gauge: env.metrics.gauge(LEADER, &[("name", &name)]),
             held: None,
             observed: None,
             cluster,

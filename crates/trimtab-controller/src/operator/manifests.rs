@@ -4,7 +4,7 @@ use trimtab_core::Object;
 use trimtab_runtime::Kind;
 
 use super::{Operator, lease::lease_name, rbac};
-use crate::{Needs, Result};
+use crate::{Result, needs::Declaration};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
@@ -51,12 +51,13 @@ impl Operator {
     /// # Ok::<(), trimtab_controller::Error>(())
     /// ```
     pub fn manifests(&self, install: &Install) -> Result<Vec<Object>> {
-        let needs = self.needs()?;
+        let declared = self.declare()?;
         // Two installations that differ in scope get objects of their own.
         let name = lease_name(&self.name, &self.scope, &self.selector);
-        let mut all = needs.crds.iter().map(serde_json::to_value).collect::<Result<Vec<_>, _>>()?;
+        let mut all =
+            declared.needs.crds.iter().map(serde_json::to_value).collect::<Result<Vec<_>, _>>()?;
         all.push(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name, "namespace": install.namespace}}));
-        all.extend(self.permissions(&needs, &name, &install.namespace));
+        all.extend(self.permissions(&declared, &name, &install.namespace));
         all.extend(install.image.iter().map(|image| self.deployment(&name, install, image)));
         let label = |value| {
             let mut object = Object::new(value)?;
@@ -66,7 +67,8 @@ impl Operator {
         all.into_iter().map(label).collect()
     }
 
-    fn permissions(&self, needs: &Needs, account: &str, home: &str) -> Vec<Value> {
+    fn permissions(&self, declared: &Declaration, account: &str, home: &str) -> Vec<Value> {
+        let needs = &declared.needs;
         let grant = |name: &str, namespace: Option<&str>, rules: Value| {
             let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
             let mut metadata = json!({"name": name});
@@ -80,7 +82,7 @@ impl Operator {
             if rules == json!([]) { Vec::new() } else { vec![role, binding] }
         };
         let with = |wanted: fn(&Kind) -> bool, extras: &[PolicyRule]| {
-            json!([&rbac::rules(needs, wanted), extras].concat())
+            json!([&rbac::rules(declared, wanted), extras].concat())
         };
         let name = format!("{account}-{home}");
 
@@ -98,13 +100,13 @@ impl Operator {
                 ));
             }
             // Events about cluster-scoped objects go there.
-            if needs.parents.iter().any(|(kind, _)| kind.is_cluster_scoped())
+            if declared.parents.iter().any(|(kind, _)| kind.is_cluster_scoped())
                 && !self.scope.includes(Some("default"))
             {
                 all.extend(grant(
                     &name,
                     Some("default"),
-                    json!(rbac::rules(needs, |kind| *kind == Kind::of::<Event>())),
+                    json!(rbac::rules(declared, |kind| *kind == Kind::of::<Event>())),
                 ));
             }
         }

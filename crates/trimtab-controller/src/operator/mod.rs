@@ -19,7 +19,7 @@ use trimtab_runtime::Scope;
 #[cfg(feature = "cli")]
 pub use self::command::OperatorArgs;
 pub use self::manifests::Install;
-use crate::{Component, Error, IntoComponent, Needs, Result};
+use crate::{Component, Error, IntoComponent, Result, needs::Declaration};
 
 /// Runs controllers as one process, which shares its watches, its Lease and its metrics.
 ///
@@ -122,7 +122,7 @@ impl Operator {
         Self { lease_namespace: Some(namespace.to_owned()), ..self }
     }
 
-    /// How long passes get to finish at shutdown; 25 seconds by default.
+    /// How long work gets to finish at shutdown; 25 seconds by default.
     #[must_use]
     pub fn drain_timeout(self, timeout: Duration) -> Self {
         Self { drain: timeout, ..self }
@@ -135,7 +135,7 @@ impl Operator {
     }
 
     /// Checks how the operator is put together, and sums up what its components need.
-    fn needs(&self) -> Result<Needs> {
+    fn declare(&self) -> Result<Declaration> {
         let fail = |problem: String| Err(Error::permanent(problem));
         let is_label = |name: &str| is_domain(name) && is_label_value(name) && !name.contains('.');
         if let Some(name) = self.scope.names().chain([&*self.name]).find(|name| !is_label(name)) {
@@ -150,10 +150,12 @@ impl Operator {
             return fail("the concurrency and the resync must be above 0, and the Lease last from 1s to a day".into());
         }
         trimtab_runtime::parse_selector(&self.selector.to_string())?;
-        let mut all = Needs::default();
+        let mut all = Declaration::default();
         for component in &self.components {
-            let needs = component.0.needs()?;
-            if let Some(kind) = needs.reported.iter().find(|kind| all.reported.contains(kind)) {
+            let new = component.0.declare()?;
+            if let Some(kind) =
+                new.with_conditions.iter().find(|kind| all.with_conditions.contains(kind))
+            {
                 return fail(format!(
                     "two controllers would fight over the conditions of {kind}; put their steps in one reconciler"
                 ));
@@ -162,13 +164,13 @@ impl Operator {
             let is_taken = |(kind, name): &&(_, _)| {
                 all.parents.iter().any(|it| it.0 == *kind && manager(&it.1) == manager(name))
             };
-            if let Some((kind, _)) = needs.parents.iter().find(is_taken) {
+            if let Some((kind, _)) = new.parents.iter().find(is_taken) {
                 return fail(format!(
                     "two controllers of {kind} share a field manager, and would prune each other's children; \
                      give one its own with `.field_manager(…)`"
                 ));
             }
-            all.merge(needs);
+            all.merge(new);
         }
         Ok(all)
     }

@@ -1,6 +1,7 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
 use std::{
+    collections::VecDeque,
     convert::Infallible,
     sync::{
         Arc,
@@ -15,11 +16,13 @@ use http_body_util::Full;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use prometheus_client::encoding::prometheus_text;
-use tokio::{net::TcpListener, task::JoinSet};
+use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::Env;
+use crate::env::Env;
 
-const MOST_CONNECTIONS: usize = 64;
+/// Past this, the oldest connection is closed, so that idle ones cannot hold up a probe.
+const MOST_CONNECTIONS: usize = 128;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) async fn serve(
@@ -31,13 +34,9 @@ pub(super) async fn serve(
     if let Ok(address) = listener.local_addr() {
         tracing::info!("serving probes and metrics on {address}");
     }
-    let mut connections = JoinSet::new();
+    let mut connections = VecDeque::new();
     loop {
-        let accepted = tokio::select! {
-            Some(_) = connections.join_next() => continue,
-            accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => accepted,
-        };
-        let Ok((stream, _)) = accepted else {
+        let Ok((stream, _)) = listener.accept().await else {
             // Out of file descriptors, most likely.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
@@ -48,7 +47,14 @@ pub(super) async fn serve(
         });
         let connection =
             http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-        connections.spawn(tokio::time::timeout(CONNECTION_TIMEOUT, connection));
+        connections.retain(|open: &AbortOnDropHandle<_>| !open.is_finished());
+        if connections.len() == MOST_CONNECTIONS {
+            connections.pop_front();
+        }
+        let connection = tokio::spawn(tokio::time::timeout(CONNECTION_TIMEOUT, connection));
+        connections.push_back(AbortOnDropHandle::new(connection));
+        // Lets it be answered before a burst of others can push it out.
+        tokio::task::yield_now().await;
     }
 }
 

@@ -8,10 +8,11 @@ use k8s_openapi::api::{
 };
 use trimtab_runtime::Kind;
 
-use crate::Needs;
+use crate::needs::Declaration;
 
 /// The rules for the kinds that `wanted` accepts, one per group and set of verbs.
-pub(super) fn rules(needs: &Needs, wanted: impl Fn(&Kind) -> bool) -> Vec<PolicyRule> {
+pub(super) fn rules(declared: &Declaration, wanted: impl Fn(&Kind) -> bool) -> Vec<PolicyRule> {
+    let Declaration { parents, needs, .. } = declared;
     let mut verbs = BTreeMap::<(String, String), BTreeSet<&str>>::new();
     let mut allow = |kind: &Kind, subresource: &str, more: &[&'static str]| {
         let resource = kind.resource();
@@ -22,7 +23,7 @@ pub(super) fn rules(needs: &Needs, wanted: impl Fn(&Kind) -> bool) -> Vec<Policy
                 .extend(more);
         }
     };
-    for (kind, _) in &needs.parents {
+    for (kind, _) in parents {
         // `patch` stores a finalizer, which any child outside the parent's namespace calls for.
         allow(kind, "", &["get", "list", "watch", "patch"]);
         allow(kind, "/status", &["patch"]);

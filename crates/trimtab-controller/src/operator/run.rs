@@ -1,19 +1,16 @@
-use std::{
-    pin::pin,
-    sync::{Arc, atomic::AtomicBool},
-};
+use std::{pin::pin, sync::Arc};
 
-use futures::future::try_join_all;
+use futures::{StreamExt, future::try_join_all, stream::FuturesUnordered};
 use k8s_openapi::api::coordination::v1::Lease;
 use tokio_util::sync::CancellationToken;
 use trimtab_runtime::{Cache, Kind, Kubernetes};
 
 use super::{Operator, gate::Gate, lease::Election, probes};
-use crate::{Env, Error, Preview, Result, metrics::Metrics};
+use crate::{Error, Preview, Result, env::Env, metrics::Metrics, parents::Selected, tasks::Tasks};
 
 impl Operator {
-    /// Works until `shutdown` completes, then lets the passes in flight finish and releases the
-    /// Lease. It installs no logger and no signal handler.
+    /// Works until `shutdown` completes, or a component fails, then lets all work finish and
+    /// releases the Lease. It installs no logger and no signal handler.
     ///
     /// # Errors
     ///
@@ -51,22 +48,33 @@ impl Operator {
                 }
             }
         };
-        let work = try_join_all(self.components.iter().zip(envs).map(|(it, env)| it.0.run(env)));
-        let drain = async {
-            shutdown.await;
-            tracing::info!("stopping");
-            env.stopping.cancel();
-            tokio::time::sleep(self.drain).await;
-            tracing::warn!("cutting off the passes that are still running");
+        let mut result = Ok(());
+        let work = async {
+            let components = self.components.iter().zip(envs).map(|(it, env)| it.0.run(env));
+            let mut components = FuturesUnordered::from_iter(components);
+            while let Some(end) = components.next().await {
+                if end.is_err() && result.is_ok() {
+                    result = end;
+                    env.tasks.stop();
+                }
+            }
+            env.tasks.drained().await;
         };
-        let (result, is_drained) = tokio::select! {
-            lost = lead => (Err(lost), false),
-            result = work => (result.map(drop), true),
-            () = drain => (Ok(()), false),
+        let drain_timeout = async {
+            env.tasks.until_stopping(shutdown).await;
+            tracing::info!("stopping");
+            env.tasks.stop();
+            tokio::time::sleep(self.drain).await;
+            tracing::warn!("cutting off the work that is still running");
+        };
+        let is_drained = tokio::select! {
+            lost = lead => return Err(lost),
+            () = work => true,
+            () = drain_timeout => false,
             never = probes => match never {},
         };
         gate.close();
-        // A write of a pass that was cut off may still be on its way, so then the Lease runs out.
+        // Work that was cut off may still act, so then the Lease is left to run out.
         if let Some(election) = election.as_mut().filter(|_| is_drained) {
             election.release().await;
         }
@@ -107,12 +115,12 @@ impl Operator {
         gate: &Gate,
         adapt: fn(Kubernetes) -> Kubernetes,
     ) -> Result<(Kubernetes, Env)> {
-        self.needs()?;
+        self.declare()?;
         let direct = match &self.client {
             Some(client) => Kubernetes::new(client.clone()),
             None => Kubernetes::infer().await?,
         };
-        let metrics = Arc::new(Metrics::new());
+        let metrics = Arc::new(Metrics::default());
         let cluster = trimtab_runtime::internal::with_client(
             &direct,
             gate.guard(direct.client().clone(), metrics.clone()),
@@ -121,20 +129,24 @@ impl Operator {
         let cluster = adapt(cluster);
 
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| self.name.to_string());
+        let cache = Cache::new(cluster.clone(), self.scope.clone());
+        let selected = (cluster.clone(), cache.clone(), self.selector.clone());
         let env = Env {
             operator: self.name.clone(),
             instance: format!("{host}_{:016x}", fastrand::u64(..)).into(),
-            cache: Cache::new(cluster.clone(), self.scope.clone()),
             cluster,
+            cache,
             selector: self.selector.clone(),
+            parents: Arc::new(move |kind| {
+                let (cluster, cache, selector) = &selected;
+                Arc::new(Selected::new(cluster, cache, kind, selector))
+            }),
+            tasks: Tasks::new(self.concurrency),
+            metrics,
             concurrency: self.concurrency,
             resync: self.resync,
-            metrics,
             leading: CancellationToken::new(),
-            stopping: CancellationToken::new(),
-            ready: Arc::new(AtomicBool::new(false)),
-            tenancy: None,
-            tasks: Default::default(),
+            ready: Arc::default(),
         };
         Ok((direct, env))
     }

@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, HashSet};
 
-use trimtab_controller::{Error, Result};
+use trimtab_controller::{Error, Result, internal::PassExt};
 use trimtab_core::{
     Action, Change, Object, Plan, Readiness,
     internal::ownership::{can_reference, is_orphaned},

@@ -1,7 +1,6 @@
 use kube::core::Selector;
-use trimtab_controller::{Error, Result, Typed};
+use trimtab_controller::{Error, Result, Typed, internal::PassExt};
 use trimtab_core::Object;
-use trimtab_runtime::{Kind, Query};
 
 use crate::{Child, Context, Handle, Parent};
 
@@ -63,9 +62,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         namespace: Option<&str>,
         selector: impl Into<Selector>,
     ) -> Result<Vec<K>> {
-        let kind = Kind::of::<K>();
-        let namespace = namespace.filter(|_| !kind.is_cluster_scoped());
-        parse(&self.pass().read(Query::list(kind, namespace, selector.into())).await?)
+        self.pass().reader().list(namespace, selector.into()).await
     }
 
     /// The live children of an earlier step, by namespace and name. In `plan` they are what that

@@ -9,7 +9,7 @@ mod teardown;
 
 use std::sync::Arc;
 
-use trimtab_controller::{Pass, Result};
+use trimtab_controller::{Pass, Result, internal::{PassExt, child_kinds}};
 use trimtab_core::Owner;
 use trimtab_runtime::Convergence;
 
@@ -38,7 +38,7 @@ pub(crate) async fn run<P: Parent, D: Default + Send + 'static>(
         // Once the finalizer is gone nobody looks again, so a teardown trusts no cache.
         _ => {
             let owner = Owner::parent(pass.field_manager(), pass.parent());
-            let kinds = graph.needs.child_kinds();
+            let kinds = child_kinds(&graph.needs);
             Convergence::list(pass.cluster(), &owner, &kinds, &pass.scope()).await?
         }
     };

@@ -1,6 +1,6 @@
 //! Deletes the children that no step wants any more, once, at the end of a pass.
 
-use trimtab_controller::{Error, Preview, Result};
+use trimtab_controller::{Error, Result, internal::{PassExt, empty_preview}};
 use trimtab_core::{Action, Change, Object, ObjectKey, Plan};
 use trimtab_runtime::internal::{delete_in_order, spare};
 
@@ -40,7 +40,7 @@ pub(super) fn preview<P: Parent, D: Send + 'static>(
     plan: Plan,
     provisional: bool,
 ) {
-    let mut preview = Preview::new(cx.pass().parent().key(), name);
+    let mut preview = empty_preview(cx.pass().parent().key(), name);
     (preview.plan, preview.provisional) = (plan, provisional);
     cx.pass().previewed(preview);
 }

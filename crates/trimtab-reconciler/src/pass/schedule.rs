@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use tracing::Instrument;
-use trimtab_controller::{Error, Preview, Result};
+use trimtab_controller::{Error, Result, internal::{PassExt, empty_preview}};
 
 use super::{state::State, step};
 use crate::{
@@ -64,7 +64,7 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
     for index in pending {
         let message = set_condition(&outcomes, index)?;
         if pass.is_preview() {
-            let mut preview = Preview::new(pass.parent().key(), &graph.steps[index].name);
+            let mut preview = empty_preview(pass.parent().key(), &graph.steps[index].name);
             (preview.provisional, preview.stop) = (true, Some(Error::wait(message)));
             pass.previewed(preview);
         }

@@ -1,7 +1,7 @@
 //! One step in one pass: what is the same for every kind of step.
 
 use tokio::time::Instant;
-use trimtab_controller::{Error, Preview, Result};
+use trimtab_controller::{Error, Result, internal::{PassExt, empty_preview}};
 
 use super::state::State;
 use crate::{
@@ -65,7 +65,7 @@ async fn preview<P: Parent, D: Send + 'static>(
     wanted: &mut Wanted,
     is_provisional: bool,
 ) -> Result<bool> {
-    let mut preview = Preview::new(cx.pass().parent().key(), &node.name);
+    let mut preview = empty_preview(cx.pass().parent().key(), &node.name);
     preview.provisional = is_provisional;
     let result = match kind.preview(cx, wanted, &mut preview).await {
         Ok(is_steady) => Ok(!is_steady || preview.provisional),

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use trimtab_controller::Result;
+use trimtab_controller::{Result, internal::PassExt};
 use trimtab_core::{Change, Plan};
 use trimtab_runtime::internal::spare;
 

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use trimtab_controller::{Env, Error, Result};
+use trimtab_controller::{
+    Error, Result,
+    internal::{Env, Parents},
+};
 use trimtab_core::internal::text::is_domain;
 use trimtab_runtime::Kind;
 
@@ -19,10 +22,16 @@ pub(super) struct Identity {
 }
 
 impl Identity {
-    pub(super) fn new(env: &Env, instance: &str, kind: &Kind) -> Self {
-        let namespaces: Vec<_> = env.cache().scope().names().collect();
-        let terms = env.selector().clone().into_iter().map(|term| term.to_string()).collect();
-        Self::of(env.operator(), instance, kind, (&namespaces, terms), env.tenant())
+    pub(super) fn new(env: &Env, instance: &str, parents: &dyn Parents) -> Self {
+        let namespaces: Vec<_> = env.cache.scope().names().collect();
+        let terms = env.selector.clone().into_iter().map(|term| term.to_string()).collect();
+        Self::of(
+            &env.operator,
+            instance,
+            parents.store().kind(),
+            (&namespaces, terms),
+            parents.share(),
+        )
     }
 
     fn of(

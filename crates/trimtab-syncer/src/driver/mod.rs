@@ -1,19 +1,29 @@
-//! Runs a syncer inside an operator: a controller for the syncs, and a sweeper beside it.
+//! Runs a syncer inside an operator: a controller for the syncs, and a garbage collector beside it.
 
+mod gc;
 mod identity;
-mod ledger;
 mod pass;
+mod schedule;
+mod shared;
 mod source;
-mod sweep;
 
 use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use trimtab_controller::{Controller, Env, Error, Needs, Result, Run, Trigger, Typed};
-use trimtab_runtime::{Kind, Store};
+use trimtab_controller::{
+    Controller, Error, Needs, Result, Trigger, Typed,
+    internal::{Declaration, Env, Run},
+};
+use trimtab_runtime::Kind;
 
 pub use self::source::{Context, Failure, Keep, Source};
-use self::{identity::Identity, ledger::Ledger};
+use self::{
+    gc::Collector,
+    identity::Identity,
+    pass::Syncs,
+    schedule::GcSchedule,
+    shared::{Shared, Timing},
+};
 use crate::Syncer;
 
 /// Runs a [`Syncer`] for every object of one kind, inside an
@@ -42,33 +52,6 @@ pub struct Driver<S, R> {
     needs: Needs,
     timing: Timing,
 }
-
-#[derive(Clone, Copy)]
-struct Timing {
-    timeout: Duration,
-    resync: Duration,
-    gc_period: Duration,
-    gc_quiet: Duration,
-    gc_latest: Duration,
-}
-
-/// One run of a driver.
-struct Running<S, R> {
-    syncer: Arc<S>,
-    source: Arc<R>,
-    needs: Needs,
-    timing: Timing,
-    identity: Identity,
-    env: Env,
-    objects: Store,
-    ledger: Ledger,
-    trigger: Trigger,
-}
-
-/// A [`Syncer`] whose errors a driver can report.
-trait Driven: Syncer<SyncError: Failure, GcError: Failure> {}
-
-impl<S: Syncer<SyncError: Failure, GcError: Failure>> Driven for S {}
 
 impl<S: Syncer<SyncError: Failure, GcError: Failure>, R: Source<S>> Driver<S, R> {
     /// `instance` tells this driver from every other with the same operator's name: in this cluster,
@@ -125,7 +108,7 @@ impl<S: Syncer<SyncError: Failure, GcError: Failure>, R: Source<S>> Driver<S, R>
 
 #[async_trait]
 impl<S: Syncer<SyncError: Failure, GcError: Failure>, R: Source<S>> Run for Driver<S, R> {
-    fn needs(&self) -> Result<Needs> {
+    fn declare(&self) -> Result<Declaration> {
         identity::check(&self.instance)?;
         let Timing { timeout, resync, gc_period, .. } = self.timing;
         if [timeout, resync, gc_period].iter().any(Duration::is_zero) {
@@ -133,49 +116,33 @@ impl<S: Syncer<SyncError: Failure, GcError: Failure>, R: Source<S>> Run for Driv
                 "a driver's timeout, resync and gc_period must be above 0",
             ));
         }
-        let mut needs = self.needs.clone();
-        needs.parents.push((Kind::of::<R::Resource>(), Some(identity::manager(&self.instance))));
-        Ok(needs)
+        let parents = vec![(Kind::of::<R::Resource>(), Some(identity::manager(&self.instance)))];
+        Ok(Declaration { parents, needs: self.needs.clone(), ..Declaration::default() })
     }
 
     async fn run(&self, env: Env) -> Result<()> {
-        self.needs()?;
-        let kind = Kind::of::<R::Resource>();
-        let running = Arc::new(Running {
+        let (objects, trigger) = ((env.parents)(&Kind::of::<R::Resource>()), Trigger::default());
+        let shared = Arc::new(Shared {
             syncer: self.syncer.clone(),
             source: self.source.clone(),
-            needs: self.needs.clone(),
             timing: self.timing,
-            identity: Identity::new(&env, &self.instance, &kind),
-            objects: env.parents(&kind),
+            identity: Identity::new(&env, &self.instance, &*objects),
             env: env.clone(),
-            ledger: Ledger::default(),
-            trigger: Trigger::default(),
+            objects,
+            schedule: GcSchedule::default(),
+            trigger: trigger.clone(),
         });
-        let listener = running.clone();
-        let _listening = running.objects.listen(move |event| listener.notice(event));
-        let controller = Controller::new(pass::Syncs(running.clone()))
+        let syncs = Controller::new(Syncs { shared: shared.clone(), needs: self.needs.clone() })
             .pass_timeout(self.timing.timeout)
-            .triggered_by(running.trigger.clone());
-
-        let beside = async {
-            tokio::select! {
-                () = env.stopping() => Ok(()),
-                () = running.keep_sweeping() => Ok(()),
-                () = running.keep_resyncing() => Ok(()),
+            .triggered_by(trigger.clone());
+        let resyncs = env.tasks.until_stopping(async {
+            loop {
+                tokio::time::sleep(self.timing.resync).await;
+                trigger.queue_all();
             }
-        };
-        tokio::try_join!(controller.run(env.clone()), beside).map(drop)
-    }
-}
-
-impl<S, R> Running<S, R> {
-    async fn keep_resyncing(&self) {
-        self.env.lead().await;
-        loop {
-            tokio::time::sleep(self.timing.resync).await;
-            self.trigger.queue_all();
-        }
+        });
+        let beside = async { Ok(tokio::join!(Collector::run(shared), resyncs)) };
+        tokio::try_join!(syncs.run(env.clone()), beside).map(drop)
     }
 }
 

@@ -1,21 +1,28 @@
-//! One pass over one object: sync it, or let go of it.
+//! One pass over one object: sync it, or wait for the collection of its external resources.
 
 use std::sync::Arc;
 
 use kube::core::PartialObjectMeta;
 use parking_lot::Mutex;
 use serde_json::Value;
-use trimtab_controller::{Error, Meter, Needs, Pass, Reconcile, Result};
+use trimtab_controller::{
+    Error, Needs, Pass, Reconcile, Result,
+    internal::{Meter, emit},
+};
 
 use super::{
-    Context, Driven, Failure, Running, Source,
-    ledger::{Clearance, Ledger},
+    Context, Failure, Source,
+    schedule::{Collected, GcSchedule},
+    shared::{Driven, Shared},
 };
 use crate::Outcome;
 
 const SYNCS: Meter = ("trimtab_syncs", "Syncs, by result");
 
-pub(super) struct Syncs<S, R>(pub(super) Arc<Running<S, R>>);
+pub(super) struct Syncs<S, R> {
+    pub(super) shared: Arc<Shared<S, R>>,
+    pub(super) needs: Needs,
+}
 
 /// The fingerprint of the last sync that needs no retry.
 type Settled = Mutex<Option<u64>>;
@@ -26,20 +33,20 @@ impl<S: Driven, R: Source<S>> Reconcile for Syncs<S, R> {
     type State = Settled;
 
     async fn reconcile(&self, _: Self::Parent, last: &Settled, pass: Pass) -> Result<()> {
-        let (running, cx) = (&self.0, Context::new(&pass, &self.0.identity.mark));
+        let cx = Context::new(&pass, &self.shared.identity.mark);
         if !pass.parent().is_terminating() {
             let object = pass.parent().parse()?;
-            if running.source.claims(&object, &cx).await? {
-                return running.sync(&object, last, &pass, &cx).await;
+            if self.shared.source.claims(&object, &cx).await? {
+                return self.sync(&object, last, &pass, &cx).await;
             }
         }
         // Its finalizer may have been taken off by hand.
         let was_synced = last.lock().take().is_some();
-        running.let_go(&pass, cx.uid(), was_synced).await
+        self.finalize(&pass, cx.uid(), was_synced).await
     }
 
     fn needs(&self) -> Result<Needs> {
-        Ok(self.0.needs.clone())
+        Ok(self.needs.clone())
     }
 
     fn writes_conditions(&self) -> bool {
@@ -47,20 +54,20 @@ impl<S: Driven, R: Source<S>> Reconcile for Syncs<S, R> {
     }
 
     fn field_manager(&self) -> Option<&str> {
-        Some(&self.0.identity.manager)
+        Some(&self.shared.identity.manager)
     }
 }
 
-/// Asks for a sweep however the sync ends, also by a panic or a timeout.
-struct SweepAfter<'a>(Option<&'a Ledger>);
+/// Asks for a collection however the sync ends, also by a panic or a timeout.
+struct CollectAfter<'a>(Option<&'a GcSchedule>);
 
-impl Drop for SweepAfter<'_> {
+impl Drop for CollectAfter<'_> {
     fn drop(&mut self) {
-        self.0.inspect(|ledger| ledger.request());
+        self.0.inspect(|schedule| schedule.request());
     }
 }
 
-impl<S: Driven, R: Source<S>> Running<S, R> {
+impl<S: Driven, R: Source<S>> Syncs<S, R> {
     async fn sync(
         &self,
         object: &R::Resource,
@@ -68,19 +75,20 @@ impl<S: Driven, R: Source<S>> Running<S, R> {
         pass: &Pass,
         cx: &Context,
     ) -> Result<()> {
-        pass.add_finalizer(&self.identity.finalizer).await?;
-        let (before, mut sweep) = (last.lock().take(), SweepAfter(Some(&self.ledger)));
+        let Shared { syncer, source, identity, env, schedule, .. } = &*self.shared;
+        pass.add_finalizer(&identity.finalizer).await?;
+        let (before, mut collect) = (last.lock().take(), CollectAfter(Some(schedule)));
         let result = async {
-            let _turn = self.ledger.claim(cx.uid()).await;
-            let mut state = self.source.state(object, cx).await?;
-            self.syncer.sync(&mut state).await.map_err(Failure::into_error)
+            let _no_collection = schedule.begin_sync(cx.uid()).await;
+            let mut state = source.state(object, cx).await?;
+            syncer.sync(&mut state).await.map_err(Failure::into_error)
         }
         .await;
 
         if result.as_ref().err().is_none_or(|error| error.is_permanent() || error.is_wait()) {
             let now = Some(cx.fingerprint());
             *last.lock() = now;
-            sweep.0.take_if(|_| now == before);
+            collect.0.take_if(|_| now == before);
         }
         let outcome = match &result {
             Ok(Outcome::Synced) => "synced",
@@ -88,33 +96,33 @@ impl<S: Driven, R: Source<S>> Running<S, R> {
             Err(error) if error.is_wait() => "waiting",
             Err(_) => "error",
         };
-        self.env.count(SYNCS, &[("syncer", &self.identity.instance), ("result", outcome)]);
+        env.metrics.counter(SYNCS, &[("syncer", &identity.instance), ("result", outcome)]).inc();
         let changes = cx.take_changes().join(", ");
         if !changes.is_empty() {
             tracing::info!("{}", trimtab_core::internal::text::printable(&changes));
-            self.env.emit(pass.parent(), "Synced", &changes).await;
+            emit(env, pass.parent(), "Normal", "Synced", &changes).await;
         }
         result.map(drop)
     }
 
-    async fn let_go(&self, pass: &Pass, uid: &str, was_synced: bool) -> Result<()> {
-        let (object, finalizer) = (pass.parent(), &self.identity.finalizer);
-        let is_held = object.finalizers().any(|held| held == finalizer);
-        let clearance = self.ledger.disown(uid, is_held.then(|| object.key()));
+    async fn finalize(&self, pass: &Pass, uid: &str, was_synced: bool) -> Result<()> {
+        let (object, schedule) = (pass.parent(), &self.shared.schedule);
+        let is_held = self.shared.has_finalizer(object);
+        let collected = schedule.mark_garbage(uid, is_held.then(|| object.key()));
         if was_synced {
-            self.ledger.request();
+            schedule.request();
         }
         // A pass that waits has its status written, so this comes before the finalizer goes.
         if !object.is_terminating() || pass.is_leaving() {
             pass.set_status(|status: &mut Value| *status = Value::Null)?;
         }
-        match clearance {
+        match collected {
             _ if !is_held => Ok(()),
-            Clearance::Pending => Err(Error::wait("what was made for it is being collected")),
-            Clearance::Failed(error) => Err(Error::retry(error).with_reason("GcFailed")),
-            Clearance::Granted => {
-                pass.remove_finalizer(finalizer).await?;
-                self.ledger.released(uid);
+            Collected::Pending => Err(Error::wait("what was made for it is being collected")),
+            Collected::Failed(error) => Err(Error::retry(error).with_reason("GcFailed")),
+            Collected::Done => {
+                pass.remove_finalizer(&self.shared.identity.finalizer).await?;
+                schedule.note_finalized(uid);
                 Ok(())
             }
         }

@@ -1,16 +1,15 @@
 use std::{
     collections::BTreeMap,
     fmt,
-    hash::{DefaultHasher, Hash, Hasher},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
 };
 
 use kube::core::Selector;
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
-use trimtab_controller::{Error, Pass, Result, Typed};
-use trimtab_core::{Object, ObjectKey};
-use trimtab_runtime::{Kind, Query};
+use trimtab_controller::{Error, Pass, Result, Typed, internal::PassExt};
+use trimtab_core::ObjectKey;
 
 use crate::{GcError, StageError, Syncer};
 
@@ -92,18 +91,12 @@ impl Keep {
 pub struct Context {
     pass: Pass,
     mark: Arc<str>,
-    notes: Arc<Mutex<Notes>>,
-}
-
-#[derive(Default)]
-struct Notes {
-    inputs: u64,
-    changes: Vec<String>,
+    changes: Arc<Mutex<Vec<String>>>,
 }
 
 impl Context {
     pub(super) fn new(pass: &Pass, mark: &Arc<str>) -> Self {
-        Self { pass: pass.clone(), mark: mark.clone(), notes: Arc::default() }
+        Self { pass: pass.clone(), mark: mark.clone(), changes: Arc::default() }
     }
 
     /// What to put on everything that is made: the instance's name, and a hash of the operator's
@@ -128,7 +121,7 @@ impl Context {
     ///
     /// If it cannot be read.
     pub async fn get_opt<K: Typed>(&self, name: &str) -> Result<Option<K>> {
-        self.get_from(None, name).await
+        self.pass.reader().get_opt(None, name).await
     }
 
     /// The same, in another namespace.
@@ -137,7 +130,7 @@ impl Context {
     ///
     /// If it cannot be read.
     pub async fn get_opt_in<K: Typed>(&self, namespace: &str, name: &str) -> Result<Option<K>> {
-        self.get_from(Some(namespace), name).await
+        self.pass.reader().get_opt(Some(namespace), name).await
     }
 
     /// The inputs with these labels in the object's namespace, or anywhere if it has none.
@@ -146,13 +139,8 @@ impl Context {
     ///
     /// If they cannot be read.
     pub async fn list<K: Typed>(&self, selector: impl Into<Selector>) -> Result<Vec<K>> {
-        let kind = Kind::of::<K>();
         let namespace = self.pass.parent().key().namespace.as_deref();
-        let namespace = namespace.filter(|_| !kind.is_cluster_scoped());
-        let found = self.pass.read(Query::list(kind, namespace, selector.into())).await?;
-        let inputs: Vec<K> = found.iter().map(Object::parse).collect::<Result<_, _>>()?;
-        inputs.iter().for_each(|input| self.note(input));
-        Ok(inputs)
+        self.pass.reader().list(namespace, selector.into()).await
     }
 
     /// Edits the object's status, which is written after the sync if it differs. What was set is
@@ -170,18 +158,7 @@ impl Context {
 
     /// Names something that was changed outside, for the sync's one event.
     pub fn changed(&self, what: impl Into<String>) {
-        self.notes.lock().changes.push(what.into());
-    }
-
-    async fn get_from<K: Typed>(&self, namespace: Option<&str>, name: &str) -> Result<Option<K>> {
-        Ok(self.pass.find(namespace, name).await?.inspect(|input| self.note(input)))
-    }
-
-    /// A sum, since reads may finish in any order.
-    fn note<K: Typed>(&self, input: &K) {
-        let version = hash((&input.meta().uid, &input.meta().resource_version));
-        let notes = &mut self.notes.lock();
-        notes.inputs = notes.inputs.wrapping_add(version);
+        self.changes.lock().push(what.into());
     }
 
     /// Tells a sync after a change from one that only looks for drift.
@@ -190,18 +167,13 @@ impl Context {
         let content = value.as_object().into_iter().flatten();
         let content = content.filter(|(name, _)| !["metadata", "status"].contains(&name.as_str()));
         let metadata = ["labels", "annotations"].map(|name| &value["metadata"][name]);
-        hash((content.collect::<Vec<_>>(), metadata, self.notes.lock().inputs))
+        let all = (content.collect::<Vec<_>>(), metadata, self.pass.reader().fingerprint());
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(all)
     }
 
     pub(super) fn take_changes(&self) -> Vec<String> {
-        std::mem::take(&mut self.notes.lock().changes)
+        std::mem::take(&mut self.changes.lock())
     }
-}
-
-fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }
 
 impl fmt::Debug for Context {

@@ -1,0 +1,187 @@
+//! Reports a pass that has ended: status, events, metrics, and when the next is due.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
+use tokio::time::Instant;
+use trimtab_core::{Object, Plan, names};
+use trimtab_runtime::{
+    Error as RuntimeError,
+    internal::{apply_status, record},
+};
+
+use super::{pace::Pace, wiring::Shared};
+use crate::{
+    Error, Pass, Result,
+    events::emit,
+    metrics::{CHANGES, PASSES},
+    pass::Notes,
+    queue::{Next, Priority},
+    report::{self, Extent, NewCondition, clip, is_paused},
+    tasks::PANICKED,
+};
+
+/// A parent that keeps changing under its passes is reported after this many.
+const STALE_PASSES: u32 = 5;
+
+/// A rollout counts its replicas up one by one. Such news is written at most this often.
+const PROGRESS_PERIOD: Duration = Duration::from_secs(3);
+
+/// What has been reported about one parent so far.
+#[derive(Default)]
+pub(super) struct History {
+    pace: Pace,
+    status_written: Option<Instant>,
+    /// The last failure that was logged and emitted.
+    last_failure: Option<String>,
+}
+
+impl History {
+    pub(super) async fn conclude(
+        &mut self,
+        shared: &Shared,
+        pass: &Pass,
+        result: Result<()>,
+        start: Instant,
+    ) -> Next {
+        let (env, parent) = (&shared.env, pass.current());
+        let mut notes = std::mem::take(&mut *pass.0.notes.lock());
+        self.pace.see(pass.parent().generation());
+        let failures = self.pace.failures;
+        let is_routine = |error: &Error| error.is_stale() && failures < STALE_PASSES;
+
+        let mut error = result.err();
+        let is_reported =
+            error.as_ref().map_or(!pass.parent().is_terminating(), |error| !is_routine(error));
+        let mut was_stored = false;
+        if is_reported {
+            match self.write_status(shared, &parent, &mut notes, error.as_ref()).await {
+                Ok(false) => was_stored = shared.writes_conditions,
+                Ok(true) => {
+                    for (reason, note) in &notes.announcements {
+                        emit(env, &parent, "Normal", reason, note).await;
+                    }
+                }
+                Err(failure) => error = Error::join(error.into_iter().chain([failure])),
+            }
+        }
+
+        if !notes.changes.is_empty() {
+            for (step, change) in &notes.changes {
+                let (controller, action) = (&*shared.metrics.name, change.action().to_string());
+                let labels = [("controller", controller), ("step", step), ("action", &action)];
+                env.metrics.counter(CHANGES, &labels).inc();
+            }
+            let changes: Plan = notes.changes.iter().map(|(_, change)| change.clone()).collect();
+            emit(env, &parent, "Normal", "Changed", &changes.summary()).await;
+        }
+        let failure = error.as_ref().filter(|error| !error.is_wait() && !is_routine(error));
+        let message = failure.map(|failure| clip(&failure.to_string(), 4000));
+        let is_new = std::mem::replace(&mut self.last_failure, message.clone()) != message;
+        if let Some((failure, message)) = failure.zip(message).filter(|_| is_new) {
+            tracing::warn!("{}", trimtab_core::internal::text::printable(&message));
+            // After a restart the status already says so.
+            if !was_stored {
+                emit(env, &parent, "Warning", failure.reason(), &message).await;
+            }
+        }
+
+        count(shared, error.as_ref(), notes.requeue.is_some(), start);
+        let changes = notes.changes.iter().map(|(_, change)| change);
+        self.pace.next(error.as_ref(), changes, notes.requeue, env.resync)
+    }
+
+    /// Returns whether there was anything to write.
+    async fn write_status(
+        &mut self,
+        shared: &Shared,
+        parent: &Object,
+        notes: &mut Notes,
+        error: Option<&Error>,
+    ) -> Result<bool> {
+        let (conditions, extent) = if !shared.writes_conditions {
+            (Vec::new(), Extent::FieldsOnly)
+        } else if is_paused(parent) {
+            let message = format!("remove the annotation {} to resume", names::PAUSED);
+            (vec![NewCondition::new("Paused", true, "Annotated", &message)], Extent::Paused)
+        } else {
+            let conditions =
+                NewCondition::overall(error).into_iter().chain(notes.conditions.iter().cloned());
+            (conditions.collect(), if error.is_none() { Extent::Complete } else { Extent::Partial })
+        };
+        let now = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
+        let Some(status) =
+            report::status(parent, &shared.manager, &notes.status, &conditions, extent, &now)
+        else {
+            return Ok(false);
+        };
+        if let Some(left) =
+            self.status_written.and_then(|at| PROGRESS_PERIOD.checked_sub(at.elapsed()))
+            && error.is_some_and(|error| error.is_wait() && error.reason() == "Progressing")
+            && report::only_rewords(parent, &shared.manager, &status)
+        {
+            notes.requeue = notes.requeue.into_iter().chain([left]).min();
+            return Ok(false);
+        }
+        let write = apply_status(&shared.env.cluster, parent, &shared.manager, status.clone());
+        let writer = Some(shared.writer(parent.key()));
+        let stored = match record(shared.parents.store(), parent.key(), writer, write).await {
+            Err(error @ RuntimeError::Invalid { .. }) => {
+                let remedy = "its status must be or flatten `trimtab::Status`, and its CRD must be this build's";
+                return Err(Error::permanent(format!("{error}; {remedy}")).with_reason("Invalid"));
+            }
+            stored => stored?,
+        };
+        let is_contested =
+            extent != Extent::FieldsOnly && report::is_contested(parent, &shared.manager);
+        self.status_written = Some(Instant::now());
+        self.pace.contested = is_contested.then(|| parent.key().clone());
+        if without_our_status(parent, &status) != without_our_status(&stored, &status) {
+            shared.queue.push(parent.key().clone(), Priority::Change);
+        }
+        Ok(true)
+    }
+}
+
+fn count(shared: &Shared, error: Option<&Error>, requeues: bool, start: Instant) {
+    let metrics = &shared.metrics;
+    let result = match error {
+        None if requeues => "requeue_after",
+        None => "success",
+        Some(error) if error.is_wait() && (requeues || error.delay().is_some()) => "requeue_after",
+        Some(error) if error.is_wait() || error.is_stale() => "requeue",
+        Some(error) => {
+            metrics.errors.inc();
+            if error.is_permanent() { &metrics.stalls } else { &metrics.retries }.inc();
+            metrics.panics.inc_by(u64::from(error.reason() == PANICKED));
+            "error"
+        }
+    };
+    shared.env.metrics.counter(PASSES, &[("controller", &metrics.name), ("result", result)]).inc();
+    metrics.time_pass(start.elapsed());
+}
+
+/// The parent without what writing `status` changes. The answer to that write hides every event
+/// before it, so an edit that shows only here would otherwise be lost.
+fn without_our_status(parent: &Object, status: &Value) -> Value {
+    let (generation, terminating) = (parent.generation(), parent.is_terminating());
+    let mut rest = parent.clone().without_bookkeeping().into_value();
+    let stored = rest["status"].take();
+    let theirs =
+        stored.as_object().into_iter().flatten().filter(|(name, _)| status.get(name).is_none());
+    let is_ours = |condition: &&Value| {
+        status["conditions"]
+            .as_array()
+            .is_some_and(|ours| ours.iter().any(|it| it["type"] == condition["type"]))
+    };
+    let conditions =
+        stored["conditions"].as_array().into_iter().flatten().filter(|it| !is_ours(it));
+    serde_json::json!([
+        generation,
+        terminating,
+        rest,
+        theirs.collect::<Vec<_>>(),
+        conditions.collect::<Vec<_>>()
+    ])
+}

@@ -1,0 +1,67 @@
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use kube::core::{Expression, Selector};
+use tokio_util::sync::CancellationToken;
+use trimtab_core::names;
+use trimtab_runtime::{Cache, Kind, Kubernetes, Store};
+
+use crate::{metrics::Metrics, parents::Parents, tasks::Tasks};
+
+/// Finds the [`Parents`] of a kind.
+pub type ParentsByKind = Arc<dyn Fn(&Kind) -> Arc<dyn Parents> + Send + Sync>;
+
+/// What an operator gives to each of its components.
+#[derive(Clone)]
+pub struct Env {
+    /// The operator's name.
+    pub operator: Arc<str>,
+    /// The cluster. Its client writes only while this process leads.
+    pub cluster: Kubernetes,
+    /// The watches that all components share.
+    pub cache: Cache,
+    /// The labels that parents must have.
+    pub selector: Selector,
+    /// The parents that the component reconciles.
+    pub parents: ParentsByKind,
+    /// Runs users' code, and says when to stop. The Lease is held until its work has ended.
+    pub tasks: Tasks,
+    /// What `/metrics` serves.
+    pub metrics: Arc<Metrics>,
+    /// The name of this process, in the Lease and in events.
+    pub(crate) instance: Arc<str>,
+    pub(crate) concurrency: usize,
+    pub(crate) resync: Duration,
+    pub(crate) leading: CancellationToken,
+    pub(crate) ready: Arc<AtomicBool>,
+}
+
+impl Env {
+    /// An environment for components that this one runs. Its tasks can be stopped and drained by
+    /// themselves, and `/readyz` does not wait for it.
+    #[must_use]
+    pub fn child(&self) -> Self {
+        Self { tasks: self.tasks.child(), ready: Arc::default(), ..self.clone() }
+    }
+
+    /// Says that the component's caches are warm, for `/readyz`.
+    pub fn mark_ready(&self) {
+        self.ready.store(true, Ordering::Relaxed);
+    }
+
+    /// Waits until this process leads. Returns `false` if it is told to stop first.
+    pub async fn lead(&self) -> bool {
+        self.tasks.until_stopping(self.leading.cancelled()).await.is_some()
+    }
+
+    /// The objects of this kind that carry the operator's label.
+    pub(crate) fn children(&self, kind: &Kind) -> Store {
+        let label = Expression::Equal(names::OPERATOR.into(), self.operator.to_string());
+        self.cache.store(kind, &label.into())
+    }
+}

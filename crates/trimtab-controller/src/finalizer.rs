@@ -1,0 +1,63 @@
+use serde_json::json;
+use trimtab_core::Object;
+use trimtab_runtime::{
+    Kubernetes,
+    internal::{Writer, patch, record},
+};
+
+use crate::{Result, parents::Parents};
+
+/// Adds and removes parents' finalizers. Every finalizer that trimtab writes goes through here.
+#[derive(Clone, Copy)]
+pub struct Finalizers<'a> {
+    /// Where to write.
+    pub cluster: &'a Kubernetes,
+    /// Their cache takes in the answer.
+    pub parents: &'a dyn Parents,
+    /// The field manager.
+    pub manager: &'a str,
+    /// From whom the cache hides the write's echo.
+    pub writer: Option<Writer>,
+}
+
+impl Finalizers<'_> {
+    /// Makes `finalizer` present or absent. Returns the parent as stored, if that took a write.
+    ///
+    /// # Errors
+    ///
+    /// If `parent` has changed or gone, so this never brings a deleted object back. A wait if the
+    /// parent is not [admitted](Parents::admit).
+    pub async fn set(
+        self,
+        parent: &Object,
+        finalizer: &str,
+        present: bool,
+    ) -> Result<Option<Object>> {
+        let annotation = self.parents.annotation(parent, finalizer, present);
+        let is_annotated =
+            annotation.as_ref().is_none_or(|(name, it)| parent.annotation(name) == it.as_deref());
+        let mut finalizers: Vec<_> = parent.finalizers().collect();
+        match (finalizers.contains(&finalizer), present) {
+            (true, false) => finalizers.retain(|held| *held != finalizer),
+            (false, true) => finalizers.push(finalizer),
+            (true, true) if !is_annotated => {}
+            _ => return Ok(None),
+        }
+        if present {
+            self.parents.admit(parent)?;
+        }
+        let mut operations =
+            vec![json!({"op": "add", "path": "/metadata/finalizers", "value": finalizers})];
+        if let Some((name, value)) = annotation {
+            let all = parent.value()["metadata"]["annotations"].as_object();
+            let mut all = all.cloned().unwrap_or_default();
+            match value {
+                Some(value) => all.insert(name.to_owned(), value.into()),
+                None => all.remove(name),
+            };
+            operations.push(json!({"op": "add", "path": "/metadata/annotations", "value": all}));
+        }
+        let write = patch(self.cluster, parent, self.manager, operations);
+        Ok(Some(record(self.parents.store(), parent.key(), self.writer, write).await?))
+    }
+}

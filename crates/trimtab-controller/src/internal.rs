@@ -1,0 +1,26 @@
+//! What trimtab's other crates need of this one, beyond its public API.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Be a component of an operator | Implement [`Run`]; it is given an [`Env`] |
+//! | Run users' code, and be waited for at shutdown | [`Tasks`] |
+//! | Give components other parents | Implement [`Parents`] |
+//! | Read inputs | [`Reader`] |
+//! | Write a finalizer outside a pass | [`Finalizers`] |
+//! | Run steps in a pass | [`PassExt`] |
+
+pub use crate::{
+    backoff::backoff,
+    component::Run,
+    env::{Env, ParentsByKind},
+    events::emit,
+    finalizer::Finalizers,
+    metrics::{Meter, Metrics},
+    needs::{Declaration, child_kinds},
+    parents::{Listener, Membership, Parents, Registration},
+    pass::PassExt,
+    preview::empty_preview,
+    reader::Reader,
+    report::is_free_condition,
+    tasks::{Tasks, panic_message},
+};

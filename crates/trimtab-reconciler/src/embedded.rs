@@ -104,7 +104,13 @@ impl<P: Parent, D: Default + Send + 'static> Embedded<P, D> {
         })?;
         let (state, parent, is_terminating) =
             (self.state(uid), object.parse()?, object.is_terminating());
-        let pass = Pass::detached(self.cluster.clone(), &self.manager, &self.manager, object, self.scope.clone());
+        let pass = Pass::detached(
+            self.cluster.clone(),
+            &self.manager,
+            &self.manager,
+            object,
+            self.scope.clone(),
+        );
         let result = pass::run(&self.graph, &self.callbacks, parent, &state, pass.clone()).await;
         let delay = match result {
             Ok(()) => None,

@@ -107,7 +107,7 @@ impl Graph {
             node.predecessors.insert(before.index);
             node.predecessors.extend(&self.steps[before.index].predecessors);
         }
-        self.needs.children.extend(node.kinds.clone());
+        self.needs.children.extend(node.children.kinds.clone());
         self.needs.inputs.extend(node.inputs.clone());
         self.steps.push(node);
         StepId { graph: self.id, index: self.steps.len() - 1 }

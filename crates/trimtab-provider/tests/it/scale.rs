@@ -105,3 +105,22 @@ async fn a_tenant_with_two_thousand_queued_objects_holds_up_no_other() -> Result
     assert_eq!(rig.lines("north fires").len(), 16);
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn tenants_whose_passes_take_every_shared_thread_hold_up_no_other() -> Result<()> {
+    let rig = Rig::new().await?;
+    let _operator = rig.spawn(rig.operator().concurrency(270).with(rig.provider()));
+    for tenant in ["north", "east"] {
+        rig.workshop.stall(&format!("{tenant} fires"));
+        rig.open(tenant).await?;
+        let assign = async |n| rig.assign::<Kiln>(&format!("{tenant}{n}"), tenant).await.map(drop);
+        each(0..270, assign).await?;
+    }
+    // The shared threads, and one of each controller's own.
+    rig.until_lines("fires", 512 + 2).await;
+    rig.open("south").await?;
+    rig.assign::<Kiln>("small", "south").await?;
+    rig.until_lines("south fires small", 1).await;
+    assert_eq!(rig.lines("north fires").len() + rig.lines("east fires").len(), 512 + 2);
+    Ok(())
+}

@@ -9,7 +9,10 @@ mod teardown;
 
 use std::sync::Arc;
 
-use trimtab_controller::{Pass, Result, internal::{PassExt, child_kinds}};
+use trimtab_controller::{
+    Pass, Result,
+    internal::{PassExt, child_kinds},
+};
 use trimtab_core::Owner;
 use trimtab_runtime::Convergence;
 

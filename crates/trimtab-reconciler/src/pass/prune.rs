@@ -1,6 +1,9 @@
 //! Deletes the children that no step wants any more, once, at the end of a pass.
 
-use trimtab_controller::{Error, Result, internal::{PassExt, empty_preview}};
+use trimtab_controller::{
+    Error, Result,
+    internal::{PassExt, empty_preview},
+};
 use trimtab_core::{Action, Change, Object, ObjectKey, Plan};
 use trimtab_runtime::internal::{delete_in_order, spare};
 

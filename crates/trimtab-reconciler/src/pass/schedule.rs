@@ -2,7 +2,10 @@
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use tracing::Instrument;
-use trimtab_controller::{Error, Result, internal::{PassExt, empty_preview}};
+use trimtab_controller::{
+    Error, Result,
+    internal::{PassExt, empty_preview},
+};
 
 use super::{state::State, step};
 use crate::{

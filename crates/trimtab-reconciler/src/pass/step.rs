@@ -1,7 +1,10 @@
 //! One step in one pass: what is the same for every kind of step.
 
 use tokio::time::Instant;
-use trimtab_controller::{Error, Result, internal::{PassExt, empty_preview}};
+use trimtab_controller::{
+    Error, Result,
+    internal::{PassExt, empty_preview},
+};
 
 use super::state::State;
 use crate::{

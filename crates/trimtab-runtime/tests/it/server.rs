@@ -3,11 +3,19 @@
 use anyhow::Result;
 use futures::future::join_all;
 use serde_json::json;
-use trimtab_core::Owner;
-use trimtab_runtime::{Convergence, Depth, Error, Kind, Policy};
+use trimtab_core::{Object, Owner};
+use trimtab_runtime::{
+    Convergence, Depth, Error, Kind, Policy,
+    internal::{apply_status, patch},
+};
 use trimtab_testkit::Verb;
 
 use crate::fixtures::*;
+
+async fn set_finalizers(yard: &Yard, live: &Object, all: &[&str]) -> Result<Object, Error> {
+    let operation = json!({"op": "add", "path": "/metadata/finalizers", "value": all});
+    patch(&yard.ours, live, "us", vec![operation]).await
+}
 
 fn answers(yard: &Yard) -> Vec<u16> {
     yard.tap.writes().iter().filter_map(|write| write.status).collect()
@@ -78,7 +86,7 @@ async fn status_and_finalizers_reach_neither_a_deleted_object_nor_its_namesake()
     yard.apply(&[yard.kiln_definition(schemaless()), kiln.clone()]).await?;
     let outdated = yard.live(&kiln).await?;
     yard.they_patch(&kiln, json!({"spec": {"size": 2}})).await?;
-    let first = yard.ours.apply_status(&outdated, "us", json!({"heat": 1})).await?;
+    let first = apply_status(&yard.ours, &outdated, "us", json!({"heat": 1})).await?;
     assert_eq!(first.value()["status"], json!({"heat": 1}));
 
     yard.they_delete(&kiln).await?;
@@ -87,9 +95,9 @@ async fn status_and_finalizers_reach_neither_a_deleted_object_nor_its_namesake()
             yard.they_apply(&kiln).await?;
         }
         let before = yard.find(&kiln).await?;
-        let status = yard.ours.apply_status(&first, "us", json!({"heat": 2})).await;
+        let status = apply_status(&yard.ours, &first, "us", json!({"heat": 2})).await;
         assert!(matches!(status, Err(Error::Stale(_))), "{is_recreated}: {status:?}");
-        let finalizers = yard.ours.set_finalizers(&first, "us", &["example.com/us"]).await;
+        let finalizers = set_finalizers(&yard, &first, &["example.com/us"]).await;
         assert!(matches!(finalizers, Err(Error::Stale(_))), "{is_recreated}: {finalizers:?}");
         assert_eq!(yard.find(&kiln).await?, before);
     }
@@ -101,13 +109,13 @@ async fn a_finalizer_patch_never_drops_one_that_was_added_meanwhile() -> Result<
     let yard = Yard::new().await?;
     let seen = yard.they_apply(&config_map("knobs", json!({}))).await?;
     let now = yard.they_patch(&seen, json!({"metadata": {"finalizers": ["a.io/them"]}})).await?;
-    let stale = yard.ours.set_finalizers(&seen, "us", &["a.io/us"]).await;
+    let stale = set_finalizers(&yard, &seen, &["a.io/us"]).await;
     assert!(matches!(stale, Err(Error::Stale(_))), "{stale:?}");
 
-    let both = yard.ours.set_finalizers(&now, "us", &["a.io/them", "a.io/us"]).await?;
+    let both = set_finalizers(&yard, &now, &["a.io/them", "a.io/us"]).await?;
     assert_eq!(Vec::from_iter(both.finalizers()), ["a.io/them", "a.io/us"]);
     yard.they_delete(&both).await?;
-    yard.ours.set_finalizers(&yard.live(&both).await?, "us", &[]).await?;
+    set_finalizers(&yard, &yard.live(&both).await?, &[]).await?;
     assert_eq!(yard.find(&both).await?, None);
     Ok(())
 }

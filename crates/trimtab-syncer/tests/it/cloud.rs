@@ -22,6 +22,8 @@ pub(crate) struct World {
     pub(crate) failing: Vec<Stage>,
     pub(crate) panicking: Vec<Stage>,
     pub(crate) stalled: HashMap<Stage, CancellationToken>,
+    /// Whether a stall blocks its thread, and so cannot be cancelled.
+    pub(crate) blocking: bool,
 }
 
 pub(crate) struct Wish {
@@ -37,8 +39,11 @@ impl Cloud {
             assert!(!world.panicking.contains(&stage), "a planted panic");
             world.stalled.get(&stage).cloned()
         };
-        if let Some(stall) = stall {
-            stall.cancelled().await;
+        let is_blocking = self.0.lock().blocking;
+        match stall {
+            Some(stall) if is_blocking => futures::executor::block_on(stall.cancelled()),
+            Some(stall) => stall.cancelled().await,
+            None => {}
         }
         if self.0.lock().failing.contains(&stage) {
             Err(io::Error::other("over quota"))

@@ -4,6 +4,8 @@ mod cloud;
 #[cfg(feature = "controller")]
 mod driver;
 #[cfg(feature = "controller")]
+mod leadership;
+#[cfg(feature = "controller")]
 mod rig;
 mod stages;
 

@@ -57,7 +57,7 @@ pub(crate) struct Rig {
     pub(crate) tap: Tap,
     pub(crate) sites: Api<ConfigMap>,
     events: Api<Event>,
-    namespace: String,
+    pub(crate) namespace: String,
 }
 
 impl Rig {
@@ -69,6 +69,14 @@ impl Rig {
         Ok(Self { cloud: Cloud::default(), tap: cluster.tap(), sites, events, namespace })
     }
 
+    /// The same cloud and objects, for a second process.
+    pub(crate) async fn replica(&self) -> Result<Self> {
+        let Self { cloud, sites, events, namespace, .. } = self;
+        let (cloud, sites, events) = (cloud.clone(), sites.clone(), events.clone());
+        let tap = Cluster::shared().await?.tap();
+        Ok(Self { cloud, tap, sites, events, namespace: namespace.clone() })
+    }
+
     pub(crate) fn driver(&self) -> Driver<IngressSyncer<Cloud>, Sites> {
         Driver::new("edge", IngressSyncer::new(self.cloud.clone()), Sites)
     }
@@ -77,13 +85,17 @@ impl Rig {
         self.run(self.driver().gc_delay(Duration::from_millis(50), Duration::from_secs(1)))
     }
 
-    pub(crate) fn run(&self, driver: Driver<IngressSyncer<Cloud>, Sites>) -> Running {
-        let operator = Operator::new("test")
+    pub(crate) fn operator(&self) -> Operator {
+        Operator::new("test")
             .client(self.tap.client())
             .namespaces([&self.namespace])
             .selector(kube::core::Expression::Exists("site".into()).into())
-            .leader_election(false);
-        AbortOnDropHandle::new(tokio::spawn(operator.with(driver).run(std::future::pending())))
+            .leader_election(false)
+    }
+
+    pub(crate) fn run(&self, driver: Driver<IngressSyncer<Cloud>, Sites>) -> Running {
+        let operator = self.operator().with(driver);
+        AbortOnDropHandle::new(tokio::spawn(operator.run(std::future::pending())))
     }
 
     pub(crate) async fn create(&self, name: &str, backend: &str) -> Result<()> {

@@ -10,6 +10,7 @@ mod faults;
 mod gates;
 mod hooks;
 mod inputs;
+mod isolation;
 mod leadership;
 mod operating;
 mod ownership;

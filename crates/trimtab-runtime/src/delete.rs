@@ -7,7 +7,8 @@ use trimtab_core::{Object, ObjectKey};
 
 use crate::{
     Error, Kubernetes, Result, Served,
-    follow::{Target, Update},
+    cached::Name,
+    follow::{State, Target, Update, follow},
     refusal::Purpose,
 };
 
@@ -43,69 +44,68 @@ impl DeleteOptions {
     }
 }
 
-impl Kubernetes {
-    /// Returns the object if it is still there, terminating.
-    pub(crate) async fn remove(
-        &self,
-        served: &Served,
-        key: &ObjectKey,
-        options: &DeleteOptions,
-    ) -> Result<Option<Object>> {
-        let params = DeleteParams {
-            // Left unset, a Job would orphan its Pods.
-            propagation_policy: options.propagation.clone().or(Some(PropagationPolicy::Background)),
-            preconditions: Some(Preconditions {
-                uid: options.uid.clone(),
-                resource_version: options.resource_version.clone(),
-            }),
-            ..DeleteParams::default()
-        };
-        let params = &params;
-        let delete = |served: Served| async move {
-            let request = served.request(key.namespace.as_deref()).delete(&key.name, params);
-            match self.send::<Value>(Purpose::Object("delete", key), request).await {
-                Err(error) if error.is_missing(key) => Ok(None),
-                answer => Ok(Object::new(answer?).ok().filter(Object::is_terminating)),
-            }
-        };
-        match (self.at_served_version(served, delete).await?.flatten(), options.wait) {
-            (Some(lingering), Some(timeout)) => {
-                self.await_gone(&lingering, timeout).await.map(|()| None)
-            }
-            (lingering, _) => Ok(lingering),
+/// Deletes the object, and returns it if it is still there, terminating.
+pub(crate) async fn remove(
+    cluster: &Kubernetes,
+    served: &Served,
+    key: &ObjectKey,
+    options: &DeleteOptions,
+) -> Result<Option<Object>> {
+    let params = DeleteParams {
+        // Left unset, a Job would orphan its Pods.
+        propagation_policy: options.propagation.clone().or(Some(PropagationPolicy::Background)),
+        preconditions: Some(Preconditions {
+            uid: options.uid.clone(),
+            resource_version: options.resource_version.clone(),
+        }),
+        ..DeleteParams::default()
+    };
+    let params = &params;
+    let delete = |served: Served| async move {
+        let request = served.request(key.namespace.as_deref()).delete(&key.name, params);
+        match cluster.send::<Value>(Purpose::Object("delete", key), request).await {
+            Err(error) if error.is_missing(key) => Ok(None),
+            answer => Ok(Object::new(answer?).ok().filter(Object::is_terminating)),
         }
+    };
+    match (cluster.at_served_version(served, delete).await?.flatten(), options.wait) {
+        (Some(terminating), Some(timeout)) => {
+            await_gone(cluster, &terminating, timeout).await.map(|()| None)
+        }
+        (terminating, _) => Ok(terminating),
     }
+}
 
-    pub(crate) async fn await_gone(&self, live: &Object, timeout: Duration) -> Result<()> {
-        let mut holders: Vec<_> = live.finalizers().map(str::to_owned).collect();
-        let gone = async {
-            while let Some(served) = self.serving(&live.into()).await? {
-                let mut updates = pin!(self.follow(Target::object(served.kind, live.key())));
-                let mut listed = false;
-                while let Some(update) = updates.next().await {
-                    match update {
-                        Update::Listing => listed = false,
-                        Update::Listed(found) | Update::Changed(found)
-                            if found.uid() == live.uid() =>
-                        {
-                            listed = true;
-                            holders = found.object().finalizers().map(str::to_owned).collect();
-                        }
-                        Update::Listed(_) => {}
-                        Update::Complete if listed => {}
-                        Update::Failed(error @ Error::Forbidden { .. }) => return Err(error),
-                        // It may still be there at another version.
-                        Update::Unserved | Update::Failed(Error::NotServed(_)) => break,
-                        Update::Failed(_) => {}
-                        Update::Complete | Update::Changed(_) | Update::Gone(_) => return Ok(()),
-                    }
+/// Waits until the object with `live`'s uid is gone.
+pub(crate) async fn await_gone(
+    cluster: &Kubernetes,
+    live: &Object,
+    timeout: Duration,
+) -> Result<()> {
+    let mut finalizers: Vec<_> = live.finalizers().map(str::to_owned).collect();
+    let gone = async {
+        while let Some(served) = cluster.serving(&live.into()).await? {
+            let mut updates = pin!(follow(cluster, Target::object(served.kind, live.key())));
+            let mut state = State::default();
+            while let Some(update) = updates.next().await {
+                match update {
+                    Update::Failed(error @ Error::Forbidden { .. }) => return Err(error),
+                    // The object may still be there at another version.
+                    Update::Unserved | Update::Failed(Error::NotServed(_)) => break,
+                    Update::Failed(_) => continue,
+                    update => state.apply(&update),
+                };
+                match state.get(&Name::of(live.key())).filter(|now| now.uid() == live.uid()) {
+                    Some(now) => finalizers = now.metadata().finalizers().map(Into::into).collect(),
+                    None if state.is_listing() => {}
+                    None => return Ok(()),
                 }
             }
-            Ok(())
-        };
-        let outcome = tokio::time::timeout(timeout, gone).await;
-        outcome.unwrap_or_else(|_| {
-            Err(Error::Timeout(format!("{} to go; its finalizers are {holders:?}", live.key())))
-        })
-    }
+        }
+        Ok(())
+    };
+    let outcome = tokio::time::timeout(timeout, gone).await;
+    outcome.unwrap_or_else(|_| {
+        Err(Error::Timeout(format!("{} to go; its finalizers are {finalizers:?}", live.key())))
+    })
 }

@@ -1,61 +1,22 @@
 //! Finds out how a kind is served, one API version at a time, so that a broken aggregated API
 //! affects only its own kinds.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::time::Duration;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
-use kube::{
-    Resource,
-    core::{ApiResource, DynamicObject, Request},
-};
-use parking_lot::Mutex;
-use tokio::sync::watch;
+use backon::{BackoffBuilder, ExponentialBuilder};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
+use kube::core::ApiResource;
+use serde::de::DeserializeOwned;
 use trimtab_core::internal::text::is_domain;
 
-use crate::{Error, Kind, Kubernetes, Result, refusal::Purpose};
+use crate::{Error, Kind, Kubernetes, Result, Served, contention::Contention, refusal::Purpose};
 
-/// An aggregated API can hang for a minute. This is longer than a request's retries take, so that
+/// An aggregated API can stall for a minute. This is longer than a request's retries take, so that
 /// the server's reason is shown where it gives one.
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a question waits for the answer to the same one, before it is asked again.
 const SHARING_TIMEOUT: Duration = Duration::from_secs(2);
 const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// A kind as the cluster serves it.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Served {
-    /// The kind, with its real plural.
-    pub kind: Kind,
-    /// Whether its objects live in namespaces.
-    pub namespaced: bool,
-    /// Whether it has a status subresource.
-    pub has_status: bool,
-}
-
-impl Served {
-    pub(crate) fn request(&self, namespace: Option<&str>) -> Request {
-        let namespace = namespace.filter(|_| self.namespaced);
-        Request::new(DynamicObject::url_path(self.kind.resource(), namespace))
-    }
-}
-
-/// Remembers what is served. What is not is asked about again each time.
-#[derive(Default)]
-pub(crate) struct Discovery {
-    served: Mutex<HashMap<Kind, Served>>,
-    /// Lets concurrent questions about one API version share a request.
-    asking: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
-    pub(crate) learned: watch::Sender<()>,
-}
-
-impl Discovery {
-    pub(crate) fn forget(&self, kind: &Kind) {
-        // Its other versions may have changed too.
-        let key = kind.key(None, "");
-        self.served.lock().retain(|known, _| !known.includes(&key));
-    }
-}
 
 impl Kubernetes {
     /// How the cluster serves `kind`, if it does.
@@ -124,18 +85,81 @@ impl Kubernetes {
     /// Waits for a kind whose definition was just applied. Discovery lists it only once that is
     /// established, and offers no watch.
     pub(crate) async fn await_served(&self, kind: &Kind) -> Result<()> {
-        self.discovery.forget(kind);
-        let deadline = tokio::time::Instant::now() + ESTABLISH_TIMEOUT;
-        let mut pause = Duration::from_millis(10);
+        let mut pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(10))
+            .with_max_delay(Duration::from_millis(500))
+            .with_total_delay(Some(ESTABLISH_TIMEOUT))
+            .without_max_times()
+            .build();
         while self.discover(kind).await?.is_none() {
-            if tokio::time::Instant::now() > deadline {
-                return Err(Error::Timeout(format!(
-                    "{kind} to be served; see the conditions of its definition"
-                )));
-            }
-            tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(Duration::from_millis(500));
+            let late = || format!("{kind} to be served; see the conditions of its definition");
+            tokio::time::sleep(pauses.next().ok_or_else(|| Error::Timeout(late()))?).await;
         }
         Ok(())
+    }
+
+    /// How the cluster serves `kind`: at its version, or else at another. With `None`, and only
+    /// then, there is no object of the kind to be had.
+    pub(crate) async fn serving(&self, kind: &Kind) -> Result<Option<Served>> {
+        match self.discover(kind).await? {
+            Some(served) => Ok(Some(served)),
+            None => self.any_version(&kind.resource().group, &kind.resource().kind).await,
+        }
+    }
+
+    /// Makes a request, and makes it again at another version if this one turns out to be no longer
+    /// served. Returns `None` if none is.
+    pub(crate) async fn at_served_version<T, F: Future<Output = Result<T>>>(
+        &self,
+        served: &Served,
+        request: impl Fn(Served) -> F,
+    ) -> Result<Option<T>> {
+        let (mut served, mut attempts) = (served.clone(), Contention::default());
+        loop {
+            match request(served.clone()).await {
+                // Discovery follows a changed definition a moment later.
+                Err(error) if error.is_not_found() && attempts.again().await => {}
+                answer => return answer.map(Some),
+            }
+            self.discovery.forget(&served.kind);
+            let Some(now) = self.serving(&served.kind).await? else { return Ok(None) };
+            served = now;
+        }
+    }
+
+    /// `kind` at a version that `group` serves, the preferred one first. A version whose discovery
+    /// fails may be the one that has it, so that is an error unless another does.
+    pub(crate) async fn any_version(&self, group: &str, kind: &str) -> Result<Option<Served>> {
+        let versions = match group {
+            "" => vec!["v1".to_owned()],
+            _ => match self
+                .get_discovery::<APIGroup>(&format!("/apis/{group}"), "application/json")
+                .await
+            {
+                Err(error) if error.is_not_found() => return Ok(None),
+                group => group?.versions.into_iter().map(|it| it.group_version).collect(),
+            },
+        };
+        let mut outcome = Ok(None);
+        for version in versions {
+            match self.discover(&Kind::new(&version, kind)).await {
+                Ok(Some(served)) => return Ok(Some(served)),
+                Ok(None) => {}
+                Err(error) => outcome = Err(error),
+            }
+        }
+        outcome
+    }
+
+    /// Gets one of the documents that say what is served.
+    pub(crate) async fn get_discovery<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        accept: &str,
+    ) -> Result<T> {
+        let request =
+            http::Request::get(path).header(http::header::ACCEPT, accept).body(Vec::new());
+        let request = request.map_err(kube::core::request::Error::BuildRequest);
+        self.send(Purpose::Other(&format!("discover {path}")), request).await
     }
 }

@@ -1,7 +1,8 @@
 use std::{fmt, path::Path, sync::Arc, time::Duration};
 
+use backon::{ConstantBuilder, Retryable};
 use bytes::Bytes;
-use http::{Request, Response, StatusCode};
+use http::Request;
 use kube::{Client, Config, client::Body, core::Status};
 use serde::de::DeserializeOwned;
 use trimtab_client::Connection;
@@ -9,13 +10,18 @@ use trimtab_core::internal::text::printable;
 
 use crate::{
     Error, Result,
-    discovery::Discovery,
     refusal::{Purpose, interpret},
-    retry::Retries,
+    served::Discovery,
 };
 
 /// The server gives up on a request after 60 seconds.
-pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(70);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(70);
+
+/// How often a request is repeated after a `Retry-After`, as in client-go.
+const MAX_RETRIES: usize = 10;
+
+/// The bound on those pauses together. client-go has none, and can be silent for minutes.
+const MAX_WAIT: Duration = Duration::from_secs(10);
 
 /// A cluster, reached through a kube `Client`. Clones share what they have discovered.
 ///
@@ -90,6 +96,10 @@ impl Kubernetes {
         Self { retries: false, ..self }
     }
 
+    pub(crate) fn with_retries(&self) -> Self {
+        Self { retries: true, ..self.clone() }
+    }
+
     pub(crate) fn with_client(&self, client: Client) -> Self {
         Self { client, ..self.clone() }
     }
@@ -118,41 +128,30 @@ impl Kubernetes {
     ) -> Result<T> {
         let request =
             request.map_err(|error| self.failure(purpose, kube::Error::BuildRequest(error)))?;
-        let (request, mut retries) = (request.map(Bytes::from), Retries::default());
-        let mut has_warned = false;
-        loop {
-            let answer = self.exchange(purpose, request.clone()).await?;
-            let (code, body) = (answer.status(), answer.body());
-            if code.is_success() {
-                return serde_json::from_slice(body)
-                    .map_err(|_| self.unreachable("its answer is not Kubernetes JSON"));
-            }
-            let status = serde_json::from_slice(body)
-                .unwrap_or_else(|_| Status::failure(&String::from_utf8_lossy(body), ""))
-                .with_code(code.as_u16());
-            let retry_after = answer.headers().get(http::header::RETRY_AFTER);
-            let retry_after = retry_after.and_then(|seconds| seconds.to_str().ok()?.parse().ok());
-            let retry_after = retry_after.map(Duration::from_secs);
-            let error = interpret(purpose, &status, retry_after);
-
-            let may_pass = code == StatusCode::TOO_MANY_REQUESTS || code.is_server_error();
-            let pause = retry_after.filter(|it| self.retries && may_pass && retries.allow(*it));
-            let (Some(pause), Error::Refused { message, code, .. }) = (pause, &error) else {
-                return Err(error);
-            };
-            if !std::mem::replace(&mut has_warned, true) {
-                self.warn(&format!("{} asks us to wait: {message} (HTTP {code})", self.server));
-            }
-            tokio::time::sleep(pause).await;
-        }
+        let request = request.map(Bytes::from);
+        let (mut waited, mut has_warned) = (Duration::ZERO, false);
+        let body = (|| self.exchange(purpose, request.clone()))
+            .retry(ConstantBuilder::new().with_max_times(MAX_RETRIES))
+            .when(|error| self.retries && matches!(error, Error::Refused { code: 429 | 500.., .. }))
+            .adjust(|error, next| {
+                let pause = next.and(error.retry_after())?;
+                waited = waited.saturating_add(pause);
+                (waited <= MAX_WAIT).then_some(pause)
+            })
+            .notify(|error, _| {
+                if let Error::Refused { message, code, .. } = error
+                    && !std::mem::replace(&mut has_warned, true)
+                {
+                    self.warn(&format!("{} asks us to wait: {message} (HTTP {code})", self.server));
+                }
+            })
+            .await?;
+        serde_json::from_slice(&body)
+            .map_err(|_| self.unreachable("its answer is not Kubernetes JSON"))
     }
 
-    /// One attempt at a request, whose warnings are passed on.
-    async fn exchange(
-        &self,
-        purpose: Purpose<'_>,
-        request: Request<Bytes>,
-    ) -> Result<Response<Bytes>> {
+    /// One attempt at a request, whose warnings are passed on. Returns the body of a success.
+    async fn exchange(&self, purpose: Purpose<'_>, request: Request<Bytes>) -> Result<Bytes> {
         let exchange = async {
             let (head, body) = self.client.send(request.map(Body::from)).await?.into_parts();
             Ok((head, body.collect_bytes().await?))
@@ -175,7 +174,15 @@ impl Kubernetes {
                 printable(&text.replace("\\\"", "\""))
             ));
         }
-        Ok(Response::from_parts(head, body))
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let status = serde_json::from_slice(&body)
+            .unwrap_or_else(|_| Status::failure(&String::from_utf8_lossy(&body), ""))
+            .with_code(head.status.as_u16());
+        let retry_after = head.headers.get(http::header::RETRY_AFTER);
+        let retry_after = retry_after.and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+        Err(interpret(purpose, &status, retry_after.map(Duration::from_secs)))
     }
 
     pub(crate) fn failure(&self, purpose: Purpose<'_>, error: kube::Error) -> Error {

@@ -3,6 +3,7 @@
 
 mod apply;
 mod cache;
+mod cached;
 mod contention;
 mod converge;
 mod delete;
@@ -20,22 +21,26 @@ mod refusal;
 mod resolve;
 mod retry;
 mod runtime;
+mod scope;
 mod selector;
+mod served;
 mod set;
 mod successor;
 mod takeover;
 mod watch;
 
 pub use apply::ApplyOptions;
-pub use cache::{Cache, Cached, Event, Listening, Query, Scope, Store, Subscription};
+pub use cache::{Cache, Event, Listening, Query, Store, Subscription};
+pub use cached::Cached;
 pub use converge::{Applied, Convergence, Depth, Policy};
 pub use delete::DeleteOptions;
-pub use discovery::Served;
 pub use error::{Error, Result};
 pub use kind::Kind;
 pub use kubernetes::Kubernetes;
 pub use manifests::Manifests;
 pub use runtime::{ImportOptions, Runtime};
+pub use scope::Scope;
 pub use selector::parse_selector;
+pub use served::Served;
 pub use set::{Progress, Set};
 pub use watch::{Relation, Row, Sighting, Tree, Watch};

@@ -1,19 +1,26 @@
+use futures::{Stream, TryStreamExt};
 use kube::{
     api::{GetParams, ListParams},
     core::Selector,
 };
 use serde::Deserialize;
-use serde_json::Value;
 use trimtab_core::{Object, ObjectKey};
 
 use crate::{
-    Cached, Error, Kind, Kubernetes, Result, Served, cache::Packed, refusal::Purpose, selector,
+    Cached, Error, Kind, Kubernetes, Result, Served, cached::Packed, refusal::Purpose, selector,
 };
 
 const PAGE: u32 = 500;
 
+/// One page of a list.
+pub(crate) struct Page {
+    pub(crate) objects: Vec<Cached>,
+    /// The `resourceVersion` from which to watch.
+    pub(crate) version: Option<String>,
+}
+
 #[derive(Deserialize)]
-struct Page {
+struct List {
     metadata: kube::core::ListMeta,
     items: Option<Vec<Packed>>,
 }
@@ -63,26 +70,39 @@ impl Kubernetes {
     ) -> Result<Vec<Cached>> {
         selector::check(selector)?;
         let Some(served) = self.serving(kind).await? else { return Ok(Vec::new()) };
-        let list = |served| self.list_pages(served, namespace, selector);
+        let list = |served| async move {
+            let params = ListParams::default().labels_from(selector).limit(PAGE);
+            pages(self, &served, namespace, params, false)
+                .map_ok(|it| it.objects)
+                .try_concat()
+                .await
+        };
         Ok(self.at_served_version(&served, list).await?.unwrap_or_default())
     }
+}
 
-    async fn list_pages(
-        &self,
-        served: Served,
-        namespace: Option<&str>,
-        selector: &Selector,
-    ) -> Result<Vec<Cached>> {
-        let kind = &served.kind;
-        let mut params = ListParams::default().labels_from(selector).limit(PAGE);
-        let mut objects = Vec::new();
+/// Lists one namespace, or all, a page at a time.
+pub(crate) fn pages(
+    cluster: &Kubernetes,
+    served: &Served,
+    namespace: Option<&str>,
+    mut params: ListParams,
+    metadata_only: bool,
+) -> impl Stream<Item = Result<Page>> {
+    async_stream::try_stream! {
         loop {
-            let request = served.request(namespace).list(&params);
-            let page: Page = self.send(Purpose::Kind("list", kind), request).await?;
-            objects.extend(page.items.into_iter().flatten().map(|item| item.of_kind(kind)));
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            let request = match metadata_only {
+                true => served.request(namespace).list_metadata(&params),
+                false => served.request(namespace).list(&params),
+            };
+            let list: List = cluster.send(Purpose::Kind("list", &served.kind), request).await?;
+            let items = list.items.into_iter().flatten();
+            let objects = items.map(|item| Cached::from_packed(&served.kind, item)).collect();
+            let version = list.metadata.resource_version.filter(|version| !version.is_empty());
+            yield Page { objects, version };
+            params.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
-                return Ok(objects);
+                break;
             }
         }
     }
@@ -91,13 +111,4 @@ impl Kubernetes {
 /// Fails for an object that was found only at another version, which its reader would misread.
 pub(crate) fn as_kind(kind: &Kind, object: Object) -> Result<Object> {
     if kind.describes(&object) { Ok(object) } else { Err(Error::NotServed(kind.clone())) }
-}
-
-/// The items of a list do not say what they are.
-pub(crate) fn with_kind(kind: &Kind, mut item: Value) -> Result<Object> {
-    if let Some(map) = item.as_object_mut() {
-        map.insert("apiVersion".into(), kind.resource().api_version.as_str().into());
-        map.insert("kind".into(), kind.resource().kind.as_str().into());
-    }
-    Ok(Object::new(item)?)
 }

@@ -1,12 +1,10 @@
 //! Finds a kind from less than its full name.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
 use kube::core::{ApiResource, GroupVersionKind};
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 use trimtab_core::internal::text::printable;
 
-use crate::{Error, Kind, Kubernetes, Result, Served, contention::Contention, refusal::Purpose};
+use crate::{Error, Kind, Kubernetes, Result};
 
 /// The API server answers this from memory, so a broken aggregated API neither fails nor delays it.
 /// Kubernetes before 1.30 has the same format under the second name.
@@ -31,8 +29,8 @@ impl Kubernetes {
         let lower = name.to_lowercase();
         let (word, suffix) = lower.split_once('.').unwrap_or((&lower, ""));
         let (core, others): (Value, Value) = tokio::try_join!(
-            self.catalogue("/api", AGGREGATED),
-            self.catalogue("/apis", AGGREGATED)
+            self.get_discovery("/api", AGGREGATED),
+            self.get_discovery("/apis", AGGREGATED)
         )?;
 
         let (mut by_short_name, mut broken) = (None, Vec::new());
@@ -75,66 +73,6 @@ impl Kubernetes {
             }
             Error::Usage(message)
         })
-    }
-
-    /// How the cluster serves `kind`: at its version, or else at another. With `None`, and only
-    /// then, there is no object of the kind to be had.
-    pub(crate) async fn serving(&self, kind: &Kind) -> Result<Option<Served>> {
-        match self.discover(kind).await? {
-            Some(served) => Ok(Some(served)),
-            None => self.any_version(&kind.resource().group, &kind.resource().kind).await,
-        }
-    }
-
-    /// Makes a request, and makes it again at another version if this one turns out to be no longer
-    /// served. Returns `None` if none is.
-    pub(crate) async fn at_served_version<T, F: Future<Output = Result<T>>>(
-        &self,
-        served: &Served,
-        request: impl Fn(Served) -> F,
-    ) -> Result<Option<T>> {
-        let (mut served, mut attempts) = (served.clone(), Contention::default());
-        loop {
-            match request(served.clone()).await {
-                // Discovery follows a changed definition a moment later.
-                Err(error) if error.is_not_found() && attempts.again().await => {}
-                answer => return answer.map(Some),
-            }
-            self.discovery.forget(&served.kind);
-            let Some(now) = self.serving(&served.kind).await? else { return Ok(None) };
-            served = now;
-        }
-    }
-
-    /// `kind` at a version that `group` serves, the preferred one first. A version whose discovery
-    /// fails may be the one that has it, so that is an error unless another does.
-    pub(crate) async fn any_version(&self, group: &str, kind: &str) -> Result<Option<Served>> {
-        let versions = match group {
-            "" => vec!["v1".to_owned()],
-            _ => match self
-                .catalogue::<APIGroup>(&format!("/apis/{group}"), "application/json")
-                .await
-            {
-                Err(error) if error.is_not_found() => return Ok(None),
-                group => group?.versions.into_iter().map(|it| it.group_version).collect(),
-            },
-        };
-        let mut outcome = Ok(None);
-        for version in versions {
-            match self.discover(&Kind::new(&version, kind)).await {
-                Ok(Some(served)) => return Ok(Some(served)),
-                Ok(None) => {}
-                Err(error) => outcome = Err(error),
-            }
-        }
-        outcome
-    }
-
-    async fn catalogue<T: DeserializeOwned>(&self, path: &str, accept: &str) -> Result<T> {
-        let request =
-            http::Request::get(path).header(http::header::ACCEPT, accept).body(Vec::new());
-        let request = request.map_err(kube::core::request::Error::BuildRequest);
-        self.send(Purpose::Other(&format!("discover {path}")), request).await
     }
 }
 

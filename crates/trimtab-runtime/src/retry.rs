@@ -1,25 +1,31 @@
-//! The bounds on retries after a `Retry-After`.
+//! The pauses between the attempts of a task that never gives up.
 
 use std::time::Duration;
 
-/// As in client-go.
-const MAX_RETRIES: u32 = 10;
+use backon::ExponentialBuilder;
+use kube::runtime::{utils::ResetTimerBackoff, watcher::ExponentialBackoff};
 
-/// client-go has no such bound, and can be silent for minutes.
-const MAX_WAIT: Duration = Duration::from_secs(10);
+const MINUTE: Duration = Duration::from_secs(60);
 
-/// The retries of one request so far.
-#[derive(Default)]
-pub(crate) struct Retries {
-    count: u32,
-    waited: Duration,
+/// Grows from a tenth of a second to ten seconds, and starts over after a quiet minute.
+pub(crate) struct Backoff(ResetTimerBackoff<ExponentialBackoff>);
+
+impl Default for Backoff {
+    fn default() -> Self {
+        // The jitter adds up to as much again.
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(50))
+            .with_max_delay(Duration::from_secs(5))
+            .with_jitter()
+            .without_max_times();
+        Self(ResetTimerBackoff::new(pauses.into(), MINUTE))
+    }
 }
 
-impl Retries {
-    /// Counts a retry after `pause`, and says whether it is within the bounds.
-    pub(crate) fn allow(&mut self, pause: Duration) -> bool {
-        self.count += 1;
-        self.waited = self.waited.saturating_add(pause);
-        self.count <= MAX_RETRIES && self.waited <= MAX_WAIT
+impl Backoff {
+    /// Waits for the next pause, or as long as the server has `asked`, up to a minute.
+    pub(crate) async fn wait(&mut self, asked: Option<Duration>) {
+        let pause = self.0.next().max(asked).unwrap_or_default();
+        tokio::time::sleep(pause.min(MINUTE)).await;
     }
 }

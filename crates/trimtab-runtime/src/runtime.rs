@@ -2,7 +2,8 @@ use async_trait::async_trait;
 use trimtab_core::Object;
 
 use crate::{
-    ApplyOptions, DeleteOptions, Kind, Kubernetes, Relation, Result, Watch, read::as_kind,
+    ApplyOptions, DeleteOptions, Kind, Kubernetes, Relation, Result, Watch, delete::remove,
+    read::as_kind, watch,
 };
 
 /// How [`Runtime::import`] imports.
@@ -152,11 +153,14 @@ impl Runtime for Kubernetes {
         let namespaced =
             self.discover(kind).await?.map_or(!kind.is_cluster_scoped(), |it| it.namespaced);
         let namespace = namespace.unwrap_or(self.client().default_namespace());
-        Ok(self.watch_named(vec![(kind.clone(), kind.key(namespaced.then_some(namespace), name))]))
+        Ok(watch::named(
+            self,
+            vec![(kind.clone(), kind.key(namespaced.then_some(namespace), name))],
+        ))
     }
 
     fn watch_related(&self, object: &Object, relation: Relation) -> Watch {
-        self.watch_relation(object, relation)
+        watch::related(self, object, relation)
     }
 
     async fn delete(
@@ -167,6 +171,6 @@ impl Runtime for Kubernetes {
         options: &DeleteOptions,
     ) -> Result<()> {
         let Some(served) = self.serving(kind).await? else { return Ok(()) };
-        self.remove(&served, &self.key(&served, namespace, name), options).await.map(drop)
+        remove(self, &served, &self.key(&served, namespace, name), options).await.map(drop)
     }
 }

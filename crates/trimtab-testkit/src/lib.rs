@@ -51,6 +51,9 @@ pub use wait::{eventually, eventually_within, until, until_gone};
 // For trimtab's own tests. They are not in a module, as the released examples import them from here.
 #[doc(hidden)]
 pub use {
-    cluster::{Daemon, etcd_url},
+    cluster::{
+        Daemon, etcd_url,
+        restore::{back_up_etcd, restore_etcd},
+    },
     probe::probe,
 };

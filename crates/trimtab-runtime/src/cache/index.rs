@@ -1,4 +1,4 @@
-//! The state of a store, fed by two sources that race: the watch, and the answers to our own
+//! The state of a store, fed by two sources that race: the watch, and the responses to our own
 //! requests. No I/O happens here, so every interleaving can be tested.
 
 use std::{
@@ -6,27 +6,11 @@ use std::{
     sync::Arc,
 };
 
-use trimtab_core::ObjectKey;
-
-use super::Cached;
-
-/// A namespace and a name, within one kind.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Name(Arc<str>);
-
-impl Name {
-    pub(crate) fn of(key: &ObjectKey) -> Self {
-        Self([key.namespace.as_deref().unwrap_or_default(), "/", &key.name].concat().into())
-    }
-
-    pub(crate) fn namespace(&self) -> Option<&str> {
-        self.0.split_once('/').map(|(namespace, _)| namespace).filter(|it| !it.is_empty())
-    }
-
-    pub(crate) fn name(&self) -> &str {
-        self.0.split_once('/').map_or(&self.0, |(_, name)| name)
-    }
-}
+use crate::{
+    Cached,
+    cached::Name,
+    follow::{Delta, State, Update},
+};
 
 /// Who made a write, so that its echo can be hidden from them. Any number that others do not use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,33 +30,24 @@ pub struct Event {
     pub initial: bool,
 }
 
-/// What the answer to a request says of an object.
-pub(super) enum Answer {
+/// What the response to a request says of an object.
+pub(super) enum Response {
     Stored(Cached),
-    /// The object with this uid is gone, or out of the store's sight.
+    /// The object with this uid is gone.
     Gone(String),
-    /// There is no such object.
+    /// There is no such object, or it does not match the store's selector.
     Absent,
     Unknown,
 }
 
-struct Entry {
-    object: Cached,
-    /// We know it to be gone, and keep it until the watch agrees.
-    buried: bool,
-    /// The last list that named it.
-    listed: u64,
-    /// The list that was the latest when an answer last touched it.
-    answered: Option<u64>,
-}
-
-struct Flight {
+/// A request that has no response yet.
+struct InFlight {
     id: u64,
     writer: Option<Writer>,
-    /// The entry as it was when the request left.
+    /// The object as it was when the request was sent.
     before: Option<Cached>,
-    /// What the watch has said since, and whether that was a deletion.
-    heard: Option<(Cached, bool)>,
+    /// What the watch has last said since, and whether that was a deletion.
+    watched: Option<(Cached, bool)>,
     /// The last event that was hidden from the writer.
     hidden: Option<Event>,
     spans_a_list: bool,
@@ -80,177 +55,95 @@ struct Flight {
 
 #[derive(Default)]
 pub(super) struct Index {
-    entries: HashMap<Name, Entry>,
+    state: State,
     by_owner: HashMap<Arc<str>, BTreeSet<Name>>,
-    flights: HashMap<Name, Vec<Flight>>,
-    last_flight: u64,
-    list: u64,
-    listing: bool,
+    in_flight: HashMap<Name, Vec<InFlight>>,
+    last_request: u64,
     has_listed: bool,
-    /// Objects that we wrote while a list ran and that it did not name. Either it was too early
-    /// for them or they are gone again, in which case no event will say so.
-    pub(super) suspects: Vec<Name>,
-    /// What listeners have yet to hear.
+    /// Objects that we wrote while a list ran, and that the list did not name.
+    pub(super) to_reread: Vec<Name>,
+    /// The events that listeners have not been given yet.
     pub(super) events: Vec<Event>,
 }
 
 impl Index {
-    pub(super) fn get(&self, name: &Name) -> Option<&Cached> {
-        self.entries.get(name).filter(|entry| !entry.buried).map(|entry| &entry.object)
-    }
-
-    pub(super) fn all(&self) -> impl Iterator<Item = &Cached> {
-        self.entries.values().filter(|entry| !entry.buried).map(|entry| &entry.object)
+    pub(super) fn state(&self) -> &State {
+        &self.state
     }
 
     pub(super) fn labelled(&self, owner: &str) -> impl Iterator<Item = &Cached> + use<'_> {
-        self.by_owner.get(owner).into_iter().flatten().filter_map(|name| self.get(name))
+        self.by_owner.get(owner).into_iter().flatten().filter_map(|name| self.state.get(name))
     }
 
-    pub(super) fn begin_list(&mut self) {
-        self.list += 1;
-        self.listing = true;
-    }
-
-    /// Takes in an object from the list or the watch.
-    pub(super) fn observe(&mut self, object: Cached) {
-        self.hear(&object, false);
-        let (name, list) = (object.name().clone(), self.list);
-        match self.entries.get_mut(&name) {
-            // Only an answer can be ahead of the server. Otherwise the server has been restored.
-            Some(entry) if entry.answered.is_some() && object.is_older_than(&entry.object) => {
-                entry.listed = list
+    /// Takes in an update from the list or the watch.
+    pub(super) fn apply(&mut self, update: &Update) {
+        if let Some(object) = update.object() {
+            for request in self.in_flight.get_mut(object.name()).into_iter().flatten() {
+                request.watched = Some((object.clone(), matches!(update, Update::Gone(_))));
             }
-            Some(entry)
-                if !entry.buried
-                    && object.is_covered_by(&entry.object)
-                    && entry.object.is_covered_by(&object) =>
-            {
-                (entry.listed, entry.answered) = (list, None);
-            }
-            Some(entry) if entry.buried && entry.object.uid() == object.uid() => {
-                entry.listed = list
-            }
-            _ => self.replace(
-                &name,
-                Some(Entry { object, buried: false, listed: list, answered: None }),
-                None,
-            ),
+        }
+        for delta in self.state.apply(update) {
+            self.publish(delta, None);
+        }
+        if matches!(update, Update::Complete | Update::Unserved) {
+            self.to_reread.extend(self.state.unlisted().cloned());
+            self.in_flight.values_mut().flatten().for_each(|request| request.spans_a_list = true);
+            self.has_listed = true;
         }
     }
 
-    pub(super) fn observe_gone(&mut self, object: &Cached) {
-        self.hear(object, true);
-        if self.entries.get(object.name()).is_some_and(|entry| !object.is_older_than(&entry.object))
-        {
-            self.replace(object.name(), None, None);
-        }
-    }
-
-    pub(super) fn end_list(&mut self) {
-        let unlisted = self.entries.iter().filter(|(_, entry)| entry.listed != self.list);
-        let unlisted: Vec<_> =
-            unlisted.map(|(name, it)| (name.clone(), it.answered, it.buried)).collect();
-        for (name, answered, buried) in unlisted {
-            if answered != Some(self.list) {
-                self.replace(&name, None, None);
-            } else if !buried {
-                self.suspects.push(name);
-            }
-        }
-        self.flights.values_mut().flatten().for_each(|flight| flight.spans_a_list = true);
-        (self.listing, self.has_listed) = (false, true);
-    }
-
-    /// Notes that a request about `name` is about to leave.
-    pub(super) fn depart(&mut self, name: &Name, writer: Option<Writer>) -> u64 {
-        self.last_flight += 1;
-        let (id, before) = (self.last_flight, self.get(name).cloned());
-        let flight = Flight { id, writer, before, heard: None, hidden: None, spans_a_list: false };
-        self.flights.entry(name.clone()).or_default().push(flight);
+    /// Notes that a request about `name` is about to be sent, and returns its id.
+    pub(super) fn begin_request(&mut self, name: &Name, writer: Option<Writer>) -> u64 {
+        self.last_request += 1;
+        let (id, before) = (self.last_request, self.state.get(name).cloned());
+        let request =
+            InFlight { id, writer, before, watched: None, hidden: None, spans_a_list: false };
+        self.in_flight.entry(name.clone()).or_default().push(request);
         id
     }
 
-    /// Takes in the answer to a request.
-    pub(super) fn land(&mut self, name: &Name, id: u64, answer: Answer) {
-        let Some(flights) = self.flights.get_mut(name) else { return };
-        let Some(at) = flights.iter().position(|flight| flight.id == id) else { return };
-        let flight = flights.remove(at);
-        if flights.is_empty() {
-            self.flights.remove(name);
+    /// Takes in the response to a request.
+    pub(super) fn end_request(&mut self, name: &Name, id: u64, response: Response) {
+        let Some(requests) = self.in_flight.get_mut(name) else { return };
+        let Some(at) = requests.iter().position(|request| request.id == id) else { return };
+        let InFlight { writer, before, watched, hidden, spans_a_list, .. } = requests.remove(at);
+        if requests.is_empty() {
+            self.in_flight.remove(name);
         }
 
-        let heard_last = match (&answer, &flight.heard) {
-            (Answer::Stored(stored), Some((heard, gone))) => {
-                stored.is_older_than(heard) || (*gone && stored.is_covered_by(heard))
+        let was_echo = match (&response, &watched) {
+            (Response::Stored(stored), Some((watched, gone))) => {
+                !stored.is_older_than(watched) && !(*gone && stored.is_covered_by(watched))
             }
-            (Answer::Gone(uid), Some((heard, _))) => heard.uid() != Some(uid),
-            _ => true,
+            (Response::Gone(uid), Some((watched, _))) => watched.uid() == Some(uid),
+            _ => false,
         };
-        // The writer was spared an event which the answer does not account for.
-        if let Some(event) = flight.hidden.filter(|_| heard_last) {
+        if let Some(event) = hidden.filter(|_| !was_echo) {
             self.events.push(Event { known_to: None, ..event });
         }
 
-        let entry = self.entries.get(name);
-        let buried = |entry: &Entry| Entry {
-            object: entry.object.clone(),
-            buried: true,
-            answered: Some(self.list),
-            ..*entry
-        };
-        let new = match answer {
-            Answer::Stored(stored) => {
-                let is_known = |entry: &Entry| {
-                    stored.is_covered_by(&entry.object)
-                        || (entry.buried && entry.object.uid() == stored.uid())
-                };
-                if entry.is_some_and(is_known)
-                    || flight.heard.is_some_and(|(heard, _)| stored.is_covered_by(&heard))
-                {
-                    return;
-                }
-                let is_listed = entry
-                    .is_some_and(|it| it.listed == self.list && it.object.uid() == stored.uid());
-                if flight.spans_a_list && !is_listed && !self.listing {
-                    self.suspects.push(name.clone());
-                }
-                let listed = if is_listed { self.list } else { 0 };
-                Some(Entry { object: stored, buried: false, listed, answered: Some(self.list) })
+        let delta = match response {
+            Response::Stored(stored) if watched.is_some_and(|it| stored.is_covered_by(&it.0)) => {
+                None
             }
-            Answer::Gone(uid) => entry.filter(|entry| entry.object.uid() == Some(&uid)).map(buried),
-            Answer::Absent => {
-                let is_same = |entry: &&Entry| {
-                    flight.before.as_ref().is_some_and(|it| it.uid() == entry.object.uid())
-                };
-                entry.filter(is_same).map(buried)
-            }
-            Answer::Unknown => None,
+            Response::Stored(stored) => self.state.put_response(stored),
+            Response::Gone(uid) => self.state.put_tombstone(name, Some(&uid)),
+            Response::Absent => before.and_then(|it| self.state.put_tombstone(name, it.uid())),
+            Response::Unknown => None,
         };
-        if new.is_some() {
-            self.replace(name, new, flight.writer);
+        let Some(delta) = delta else { return };
+        if spans_a_list && !self.state.is_listing() && self.state.is_unlisted(name) {
+            self.to_reread.push(name.clone());
         }
+        self.publish(delta, writer);
     }
 
-    fn hear(&mut self, object: &Cached, gone: bool) {
-        for flight in self.flights.get_mut(object.name()).into_iter().flatten() {
-            flight.heard = Some((object.clone(), gone));
-        }
-    }
-
-    fn replace(&mut self, name: &Name, new: Option<Entry>, writer: Option<Writer>) {
-        let visible = |entry: &Entry| (!entry.buried).then(|| entry.object.clone());
-        let after = new.as_ref().and_then(visible);
-        let old = match new {
-            Some(new) => self.entries.insert(name.clone(), new),
-            None => self.entries.remove(name),
-        };
-        let before = old.as_ref().and_then(visible);
-
+    /// Brings the index by owner up to date, and queues the event.
+    fn publish(&mut self, Delta { name, before, after }: Delta, writer: Option<Writer>) {
         if let Some(owner) = before.as_ref().and_then(Cached::owner_label)
             && let Some(names) = self.by_owner.get_mut(owner)
         {
-            names.remove(name);
+            names.remove(&name);
             if names.is_empty() {
                 self.by_owner.remove(owner);
             }
@@ -259,17 +152,15 @@ impl Index {
             self.by_owner.entry(owner.clone()).or_default().insert(name.clone());
         }
 
-        if before.is_some() || after.is_some() {
-            let mut event = Event { before, after, known_to: writer, initial: !self.has_listed };
-            // The echo often overtakes the answer, which then decides whether it was one.
-            if let (None, Some(flight)) =
-                (writer, self.flights.get_mut(name).and_then(|all| all.first_mut()))
-            {
-                event.known_to = flight.writer;
-                flight.hidden = flight.writer.map(|_| event.clone());
-            }
-            self.events.push(event);
+        let mut event = Event { before, after, known_to: writer, initial: !self.has_listed };
+        // The echo often overtakes the response, which then decides whether it was an echo.
+        if let (None, Some(request)) =
+            (writer, self.in_flight.get_mut(&name).and_then(|all| all.first_mut()))
+        {
+            event.known_to = request.writer;
+            request.hidden = request.writer.map(|_| event.clone());
         }
+        self.events.push(event);
     }
 }
 
@@ -291,21 +182,21 @@ mod tests {
 
     /// Returns the final state, how often the writer was woken, and whether a check is due.
     fn play(script: &str) -> (String, usize, bool) {
-        let (mut index, mut flight) = (Index::default(), 0);
+        let (mut index, mut request) = (Index::default(), 0);
         let name = state("a1").name().clone();
-        index.begin_list();
-        index.end_list();
+        index.apply(&Update::Listing);
+        index.apply(&Update::Complete);
         for step in script.split(", ") {
             match step.split_once(' ').unwrap_or((step, "")) {
-                ("list", _) => index.begin_list(),
-                ("complete", _) => index.end_list(),
-                ("event", it) => index.observe(state(it)),
-                ("gone", it) => index.observe_gone(&state(it)),
-                ("send", _) => flight = index.depart(&name, Some(Writer(1))),
-                ("stored", it) => index.land(&name, flight, Answer::Stored(state(it))),
-                ("deleted", uid) => index.land(&name, flight, Answer::Gone(uid.into())),
-                ("absent", _) => index.land(&name, flight, Answer::Absent),
-                ("lost", _) => index.land(&name, flight, Answer::Unknown),
+                ("list", _) => index.apply(&Update::Listing),
+                ("complete", _) => index.apply(&Update::Complete),
+                ("event", it) => index.apply(&Update::Changed(state(it))),
+                ("gone", it) => index.apply(&Update::Gone(state(it))),
+                ("send", _) => request = index.begin_request(&name, Some(Writer(1))),
+                ("stored", it) => index.end_request(&name, request, Response::Stored(state(it))),
+                ("deleted", uid) => index.end_request(&name, request, Response::Gone(uid.into())),
+                ("absent", _) => index.end_request(&name, request, Response::Absent),
+                ("lost", _) => index.end_request(&name, request, Response::Unknown),
                 ("quiet", _) => index.events.clear(),
                 other => panic!("unknown step {other:?}"),
             }
@@ -314,7 +205,7 @@ mod tests {
             format!("{}{}", it.uid().unwrap(), it.object().resource_version().unwrap())
         };
         let wakes = index.events.iter().filter(|event| event.known_to.is_none()).count();
-        (index.get(&name).map(show).unwrap_or_default(), wakes, !index.suspects.is_empty())
+        (index.state.get(&name).map(show).unwrap_or_default(), wakes, !index.to_reread.is_empty())
     }
 
     #[test]
@@ -342,9 +233,12 @@ mod tests {
             ("a read that finds nothing counts", "event a1, quiet, send, absent", "", 0, false),
             ("but not against a newer object", "send, event a2, absent", "a2", 1, false),
             ("a restored server is believed", "event a9, quiet, list, event a4, complete", "a4", 1, false),
+            ("also against our own write", "send, stored a9, list, event a4, complete", "a4", 1, false),
+            ("and against our own delete", "event a4, quiet, send, deleted a, list, event a4, complete", "a4", 1, false),
+            ("and where it counts a version again", "event a4, quiet, list, event b4, complete", "b4", 1, false),
         ];
-        for (case, script, state, wakes, suspect) in cases {
-            assert_eq!(play(script), (state.to_owned(), wakes, suspect), "{case}");
+        for (case, script, state, wakes, reread) in cases {
+            assert_eq!(play(script), (state.to_owned(), wakes, reread), "{case}");
         }
     }
 }

@@ -1,103 +1,28 @@
 //! A read is a subscription: one metadata watch per kind tells the readers of an object when to
 //! read it again.
 
-use std::{collections::HashMap, fmt, pin::pin, sync::Arc};
+use std::{cell::LazyCell, collections::HashMap, fmt, pin::pin, sync::Arc};
 
 use futures::StreamExt;
-use kube::core::Selector;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use trimtab_core::Object;
 
-use super::{Cached, Name, Scope, selects, sync::SyncState};
+use super::{query::Query, sync::SyncState};
 use crate::{
-    Error, Kind, Kubernetes, Result, Runtime,
-    follow::{Target, Update},
+    Cached, Kind, Kubernetes, Result, Scope,
+    follow::{State, Target, Update, follow},
 };
 
-/// One object, or those that match a selector.
-#[derive(Clone, Debug)]
-pub struct Query {
-    kind: Kind,
-    namespace: Option<String>,
-    name: Option<String>,
-    selector: Selector,
-}
-
-impl Query {
-    /// One object. The namespace is `None` exactly if the kind is cluster-scoped.
-    pub fn get(kind: Kind, namespace: Option<&str>, name: &str) -> Self {
-        Self { name: Some(name.to_owned()), ..Self::list(kind, namespace, Selector::default()) }
-    }
-
-    /// The matching objects in one namespace, or in all.
-    pub fn list(kind: Kind, namespace: Option<&str>, selector: Selector) -> Self {
-        Self { kind, namespace: namespace.map(str::to_owned), name: None, selector }
-    }
-
-    /// The kind.
-    pub fn kind(&self) -> &Kind {
-        &self.kind
-    }
-
-    /// The namespace.
-    pub fn namespace(&self) -> Option<&str> {
-        self.namespace.as_deref()
-    }
-
-    /// Whether `object` is part of the answer.
-    pub fn matches(&self, object: &Object) -> bool {
-        let key = object.key();
-        self.kind.includes(key)
-            && (self.namespace.is_none() || self.namespace == key.namespace)
-            && self.name.as_ref().is_none_or(|name| *name == key.name)
-            && selects(&self.selector, object)
-    }
-
-    /// Asks the server, without subscribing. A query for all namespaces covers `scope`.
-    ///
-    /// # Errors
-    ///
-    /// If a request fails. A missing object or an unserved kind is an empty answer.
-    pub async fn fetch(&self, cluster: &Kubernetes, scope: &Scope) -> Result<Vec<Object>> {
-        let (group, kind) = (&self.kind.resource().group, &self.kind.resource().kind);
-        let served = cluster.discover(&self.kind).await?;
-        // Its objects exist, so an empty answer would be wrong.
-        if served.is_none()
-            && let Some(other) = cluster
-                .any_version(group, kind)
-                .await?
-                .map(|it| it.kind)
-                .filter(|it| *it != self.kind)
-        {
-            return Err(Error::Usage(format!(
-                "the cluster serves {other} and not {}; read that version",
-                self.kind
-            )));
-        }
-        if let Some(name) = &self.name {
-            return Ok(cluster
-                .read(&self.kind, self.namespace(), name)
-                .await?
-                .into_iter()
-                .collect());
-        }
-        let namespaced = served.is_some_and(|served| served.namespaced);
-        let parts =
-            if self.namespace.is_some() { vec![self.namespace()] } else { scope.parts(namespaced) };
-        let lists = parts.into_iter().map(|part| cluster.list(&self.kind, part, &self.selector));
-        Ok(futures::future::try_join_all(lists).await?.concat())
-    }
-
-    /// Queries that an event must be checked against together.
-    fn bucket(&self) -> Bucket {
-        (self.namespace.clone(), self.name.clone())
-    }
-}
-
+/// The namespace and the name that a query asks for. An event concerns at most three buckets.
 type Bucket = (Option<String>, Option<String>);
 type Wake = Arc<dyn Fn() + Send + Sync>;
 
+fn bucket(namespace: Option<&str>, name: Option<&str>) -> Bucket {
+    (namespace.map(str::to_owned), name.map(str::to_owned))
+}
+
+/// The metadata watch of one kind, and the queries that depend on it.
 pub(super) struct Inputs {
     shared: Arc<Shared>,
     _watch: AbortOnDropHandle<()>,
@@ -121,38 +46,25 @@ struct Read {
 struct ReadState {
     readers: HashMap<u64, Wake>,
     last_reader: u64,
-    answer: Option<HashMap<Name, Cached>>,
-    /// How much of the answer the current list has named.
-    listed: usize,
-    /// What happened during a fetch, to be checked against its answer.
-    overtaken: Option<HashMap<Name, Sighting>>,
-    /// A list ended during the fetch, so a deletion may have gone unreported.
-    spoiled: bool,
-}
-
-#[derive(Clone)]
-struct Sighting {
-    object: Cached,
-    matches: bool,
+    /// The objects as they were fetched, until an update would change them.
+    result: Option<State>,
+    /// The updates that arrive during a fetch, to be applied to its result.
+    during_fetch: Option<Vec<Update>>,
 }
 
 impl ReadState {
-    fn see(&mut self, sighting: Sighting) {
-        let name = sighting.object.name();
-        if let Some(overtaken) = &mut self.overtaken {
-            overtaken.insert(name.clone(), sighting);
-        } else if let Some(answer) = &self.answer {
-            match answer.get(name) {
-                Some(known) if sighting.object.is_covered_by(known) => self.listed += 1,
-                None if !sighting.matches => {}
-                _ => self.invalidate(),
-            }
+    /// The watch has only metadata, so any change discards the result and wakes the readers.
+    fn apply(&mut self, update: Update) {
+        if let Some(updates) = &mut self.during_fetch {
+            return updates.push(update);
         }
-    }
-
-    fn invalidate(&mut self) {
-        self.answer = None;
-        self.readers.values().for_each(|wake| wake());
+        let Some(result) = &mut self.result else { return };
+        let has_changed = !result.apply(&update).is_empty();
+        let needs_reread = matches!(update, Update::Complete) && result.unlisted().next().is_some();
+        if has_changed || needs_reread {
+            self.result = None;
+            self.readers.values().for_each(|wake| wake());
+        }
     }
 }
 
@@ -168,7 +80,7 @@ impl Inputs {
 
     pub(super) fn subscribe(self: &Arc<Self>, query: Query, wake: Wake) -> Subscription {
         let mut reads = self.shared.reads.lock();
-        let bucket = reads.entry(query.bucket()).or_default();
+        let bucket = reads.entry(bucket(query.namespace(), query.name.as_deref())).or_default();
         let at = bucket
             .iter()
             .position(|read| read.query.selector == query.selector)
@@ -191,40 +103,29 @@ impl Inputs {
 impl Shared {
     async fn follow(self: Arc<Self>, target: Target) {
         let kind = target.kind.clone();
-        let mut updates = pin!(self.cluster.follow(target));
+        let mut updates = pin!(follow(&self.cluster, target));
         while let Some(update) = updates.next().await {
-            match &update {
-                Update::Listing => self.each(|state| state.listed = 0),
-                Update::Listed(object) | Update::Changed(object) => self.see(object, false),
-                Update::Gone(object) => self.see(object, true),
-                Update::Complete | Update::Unserved => self.each(|state| {
-                    let listed = if matches!(update, Update::Complete) { state.listed } else { 0 };
-                    state.spoiled = matches!(update, Update::Complete);
-                    if state.answer.as_ref().is_some_and(|answer| answer.len() != listed) {
-                        state.invalidate();
-                    }
-                }),
-                Update::Failed(_) => {}
-            }
+            self.apply(&update);
             self.sync.track(&kind, &update);
         }
     }
 
-    fn each(&self, visit: impl Fn(&mut ReadState)) {
-        self.reads.lock().values().flatten().for_each(|read| visit(&mut read.state.lock()));
-    }
-
-    fn see(&self, object: &Cached, gone: bool) {
-        let (namespace, name) =
-            (object.name().namespace().map(str::to_owned), object.name().name());
-        let mut buckets =
-            vec![(namespace.clone(), Some(name.to_owned())), (namespace, None), (None, None)];
-        buckets.dedup();
-        let unpacked = std::cell::LazyCell::new(|| object.object());
+    /// Hands `update` to each read that it may concern.
+    fn apply(&self, update: &Update) {
         let reads = self.reads.lock();
+        let Some(object) = update.object() else {
+            return reads.values().flatten().for_each(|it| it.state.lock().apply(update.clone()));
+        };
+        let (namespace, name) = (object.name().namespace(), object.name().name());
+        let mut buckets =
+            vec![bucket(namespace, Some(name)), bucket(namespace, None), bucket(None, None)];
+        buckets.dedup();
+        let metadata = LazyCell::new(|| object.metadata());
         for read in buckets.iter().filter_map(|bucket| reads.get(bucket)).flatten() {
-            let matches = !gone && (read.query.name.is_some() || read.query.matches(&unpacked));
-            read.state.lock().see(Sighting { object: object.clone(), matches });
+            let matches = |_: &Cached| read.query.name.is_some() || read.query.matches(&metadata);
+            if let Some(update) = update.clone().filtered(matches) {
+                read.state.lock().apply(update);
+            }
         }
     }
 }
@@ -237,12 +138,12 @@ pub struct Subscription {
     id: u64,
 }
 
-/// Stops the recording of events for a fetch that ends in any way.
-struct Fetch<'a>(&'a Read);
+/// Stops the recording of updates when a fetch ends in any way.
+struct FetchGuard<'a>(&'a Read);
 
-impl Drop for Fetch<'_> {
+impl Drop for FetchGuard<'_> {
     fn drop(&mut self) {
-        self.0.state.lock().overtaken = None;
+        self.0.state.lock().during_fetch = None;
     }
 }
 
@@ -258,7 +159,7 @@ impl Subscription {
         shared.sync.wait().await?;
         let _turn = read.fetching.lock().await;
         let known =
-            read.state.lock().answer.as_ref().map(|it| it.values().cloned().collect::<Vec<_>>());
+            read.state.lock().result.as_ref().map(|it| it.all().cloned().collect::<Vec<_>>());
         let mut objects = match known {
             Some(known) => known.iter().map(Cached::object).collect(),
             None => self.fetch().await?,
@@ -269,23 +170,18 @@ impl Subscription {
 
     async fn fetch(&self) -> Result<Vec<Object>> {
         let (shared, read) = (&self.inputs.shared, &*self.read);
-        let _fetch = Fetch(read);
-        {
-            let mut state = read.state.lock();
-            (state.overtaken, state.spoiled) = (Some(HashMap::new()), false);
-        }
+        let _guard = FetchGuard(read);
+        read.state.lock().during_fetch = Some(Vec::new());
         let objects = read.query.fetch(&shared.cluster, &shared.scope).await?;
-        let packed = objects.iter().map(|object| Cached::new(&read.query.kind, object));
-        let answer = packed.map(|object| (object.name().clone(), object)).collect();
+        let mut result = State::default();
+        for object in &objects {
+            result.put_response(Cached::new(read.query.kind(), object));
+        }
 
         let mut state = read.state.lock();
-        state.answer = Some(answer);
-        for sighting in state.overtaken.take().into_iter().flat_map(HashMap::into_values) {
-            state.see(sighting);
-        }
-        state.listed = 0;
-        if state.spoiled {
-            state.invalidate();
+        state.result = Some(result);
+        for update in state.during_fetch.take().into_iter().flatten() {
+            state.apply(update);
         }
         Ok(objects)
     }
@@ -296,7 +192,7 @@ impl Drop for Subscription {
         let mut reads = self.inputs.shared.reads.lock();
         let mut state = self.read.state.lock();
         state.readers.remove(&self.id);
-        let key = self.read.query.bucket();
+        let key = bucket(self.read.query.namespace(), self.read.query.name.as_deref());
         if let Some(bucket) = reads.get_mut(&key).filter(|_| state.readers.is_empty()) {
             bucket.retain(|read| !Arc::ptr_eq(read, &self.read));
             if bucket.is_empty() {

@@ -1,58 +1,24 @@
-//! Watches that every step, controller and tenant of a process shares.
+//! Watches that a whole process shares.
 
-mod cached;
 mod index;
 mod inputs;
-mod packed;
-mod part;
+mod query;
 mod store;
 mod sync;
-mod text;
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    fmt,
-    sync::Arc,
-};
+use std::{collections::HashMap, fmt, sync::Arc};
 
 use kube::core::Selector;
 use parking_lot::Mutex;
 
 use self::inputs::Inputs;
 pub use self::{
-    cached::Cached,
     index::{Event, Writer},
-    inputs::{Query, Subscription},
+    inputs::Subscription,
+    query::Query,
     store::{Listening, Store},
 };
-pub(crate) use self::{index::Name, packed::Packed};
-use crate::{Kind, Kubernetes, selector::selects};
-
-/// The namespaces that a process works in. The default is the whole cluster.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Scope(BTreeSet<String>);
-
-impl Scope {
-    /// Only these namespaces, besides cluster-scoped objects. None at all means every namespace.
-    pub fn namespaces(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self(names.into_iter().map(Into::into).collect())
-    }
-
-    /// The namespaces, in order; none for the whole cluster.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(String::as_str)
-    }
-
-    /// Whether an object in this namespace, or in none, is within the scope.
-    pub fn includes(&self, namespace: Option<&str>) -> bool {
-        self.0.is_empty() || namespace.is_none_or(|namespace| self.0.contains(namespace))
-    }
-
-    /// The namespace of each request that it takes to cover the scope.
-    pub(crate) fn parts(&self, namespaced: bool) -> Vec<Option<&str>> {
-        if namespaced && !self.0.is_empty() { self.names().map(Some).collect() } else { vec![None] }
-    }
-}
+use crate::{Kind, Kubernetes, Scope};
 
 /// Hands out watches, starting each one once. They stop when the cache and all that it handed
 /// out are dropped.

@@ -2,7 +2,6 @@ use std::{
     fmt,
     pin::pin,
     sync::{Arc, Weak},
-    time::Duration,
 };
 
 use futures::{StreamExt, TryStreamExt};
@@ -13,22 +12,21 @@ use tokio_util::task::AbortOnDropHandle;
 use trimtab_core::{Object, ObjectKey, Owner, internal::ownership::index_keys};
 
 use super::{
-    Cached, Event, Name, Scope, Writer,
-    index::{Answer, Index},
-    part::{Part, Routes, Seat},
-    selects,
+    index::{Event, Index, Response, Writer},
     sync::SyncState,
-    text::Compressor,
 };
 use crate::{
-    Kind, Kubernetes, Result, Runtime,
-    follow::{Target, Update},
+    Cached, Kind, Kubernetes, Result, Runtime, Scope,
+    cached::{Compressor, Name},
+    follow::{Target, Update, follow},
+    retry::Backoff,
+    selector::selects,
 };
 
 /// How many of a scope's namespaces are listed at a time.
 const LISTS_AT_ONCE: usize = 16;
 
-pub(super) type Listener = dyn Fn(&Event) + Send + Sync;
+type Listener = dyn Fn(&Event) + Send + Sync;
 
 /// The objects of one kind that match a selector: from a watch, or from a single list.
 ///
@@ -39,8 +37,7 @@ pub(super) type Listener = dyn Fn(&Event) + Send + Sync;
 #[derive(Clone)]
 pub struct Store {
     shared: Arc<Shared>,
-    part: Option<Part>,
-    _watch: Option<Arc<AbortOnDropHandle<()>>>,
+    watch: Option<Arc<AbortOnDropHandle<()>>>,
 }
 
 struct Shared {
@@ -49,8 +46,7 @@ struct Shared {
     index: Mutex<Index>,
     sync: SyncState,
     listeners: Mutex<Vec<Weak<Listener>>>,
-    routes: Mutex<Routes>,
-    suspicion: Notify,
+    reread_due: Notify,
     compressor: Compressor,
 }
 
@@ -58,7 +54,6 @@ struct Shared {
 #[must_use = "the listener is removed when this is dropped"]
 pub struct Listening {
     _listener: Arc<Listener>,
-    _seat: Option<Seat>,
 }
 
 impl Store {
@@ -73,9 +68,9 @@ impl Store {
             Target { selector: selector.clone(), ..Target::all(kind.clone(), scope.clone()) };
         let (task, cluster) = (shared.clone(), cluster.clone());
         let watch = tokio::spawn(async move {
-            tokio::join!(task.follow(&cluster, target), task.check_suspects(&cluster));
+            tokio::join!(task.follow(&cluster, target), task.reread(&cluster));
         });
-        Self { shared, part: None, _watch: Some(Arc::new(AbortOnDropHandle::new(watch))) }
+        Self { shared, watch: Some(Arc::new(AbortOnDropHandle::new(watch))) }
     }
 
     /// Lists once. Afterwards the store learns only from the requests made through it.
@@ -89,31 +84,15 @@ impl Store {
         scope: &Scope,
         selector: &Selector,
     ) -> Result<Self> {
-        let shared = Shared::new(kind, selector, SyncState::done());
-        let namespaced = cluster.serving(kind).await?.is_some_and(|served| served.namespaced);
-        let parts = scope.parts(namespaced).into_iter();
+        let served = cluster.serving(kind).await?;
+        let shared = Shared::new(kind, selector, SyncState::done(served.is_some()));
+        let parts = served.iter().flat_map(|served| scope.parts(served.namespaced));
         let lists = Vec::from_iter(parts.map(|part| cluster.list_packed(kind, part, selector)));
         let lists = futures::stream::iter(lists).buffer_unordered(LISTS_AT_ONCE);
         let lists: Vec<_> = lists.try_collect().await?;
-        shared.change(|index| lists.into_iter().flatten().for_each(|it| index.observe(it)));
-        Ok(Self { shared, part: None, _watch: None })
-    }
-
-    /// The objects for which `sort` returns `name`, as an index into this store. An object that
-    /// moves between parts goes from one and appears in the other.
-    ///
-    /// Parts with one `division` share their index, and the `sort` of the first.
-    #[must_use]
-    #[doc(hidden)]
-    pub fn part(
-        &self,
-        division: &str,
-        name: &str,
-        sort: impl Fn(&Object) -> Option<String> + Send + Sync + 'static,
-    ) -> Self {
-        let index = self.shared.index.lock();
-        let part = self.shared.routes.lock().part(&index, division, name, Box::new(sort));
-        Self { part: Some(part), ..self.clone() }
+        let objects = lists.into_iter().flatten();
+        shared.change(|index| objects.for_each(|object| index.apply(&Update::Listed(object))));
+        Ok(Self { shared, watch: None })
     }
 
     /// The kind.
@@ -136,20 +115,19 @@ impl Store {
         self.shared.sync.wait_until_served().await;
     }
 
+    /// Whether the store is a single list, which found no version of the kind served.
+    pub(crate) async fn found_kind_unserved(&self) -> bool {
+        self.watch.is_none() && matches!(self.synced().await, Ok(false))
+    }
+
     /// One object.
     pub fn get(&self, key: &ObjectKey) -> Option<Cached> {
-        match &self.part {
-            Some(part) => part.get(&Name::of(key)),
-            None => self.shared.index.lock().get(&Name::of(key)).cloned(),
-        }
+        self.shared.index.lock().state().get(&Name::of(key)).cloned()
     }
 
     /// Every object, in no order.
     pub fn all(&self) -> Vec<Cached> {
-        match &self.part {
-            Some(part) => part.all(),
-            None => self.shared.index.lock().all().cloned().collect(),
-        }
+        self.shared.index.lock().state().all().cloned().collect()
     }
 
     /// The objects whose marks name `owner`, which does not prove them its own.
@@ -161,27 +139,10 @@ impl Store {
     /// Calls `listener` for each later change. It must be quick and must not block.
     pub fn listen(&self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Listening {
         let listener: Arc<Listener> = Arc::new(listener);
-        if let Some(part) = &self.part {
-            return Listening { _seat: Some(part.listen(&listener)), _listener: listener };
-        }
         let mut listeners = self.shared.listeners.lock();
         listeners.retain(|listener| listener.strong_count() > 0);
         listeners.push(Arc::downgrade(&listener));
-        Listening { _listener: listener, _seat: None }
-    }
-
-    /// As [`listen`](Self::listen). Where `parents` is a [`part`](Self::part), it is spared the
-    /// changes of objects whose parent is in another.
-    #[doc(hidden)]
-    pub fn listen_for(
-        &self,
-        parents: &Self,
-        listener: impl Fn(&Event) + Send + Sync + 'static,
-    ) -> Listening {
-        let Some(part) = &parents.part else { return self.listen(listener) };
-        let listener: Arc<Listener> = Arc::new(listener);
-        let seat = self.shared.routes.lock().follow(part, &listener);
-        Listening { _listener: listener, _seat: Some(seat) }
+        Listening { _listener: listener }
     }
 
     /// Makes a request that answers with the object at `key`, or with its absence, and takes
@@ -209,38 +170,36 @@ impl Store {
     }
 }
 
-/// A request on its way. Dropped without an answer, it hands back the events that it held.
-struct InFlight<'a> {
+/// Ends a request when dropped. Without a response, that releases the events hidden from its writer.
+struct RequestGuard<'a> {
     shared: &'a Shared,
     name: Name,
     id: u64,
-    answer: Answer,
+    response: Response,
 }
 
-impl Drop for InFlight<'_> {
+impl Drop for RequestGuard<'_> {
     fn drop(&mut self) {
-        let answer = std::mem::replace(&mut self.answer, Answer::Unknown);
-        self.shared.change(|index| index.land(&self.name, self.id, answer));
+        let response = std::mem::replace(&mut self.response, Response::Unknown);
+        self.shared.change(|index| index.end_request(&self.name, self.id, response));
     }
 }
 
 impl Shared {
     fn new(kind: &Kind, selector: &Selector, sync: SyncState) -> Arc<Self> {
         let (kind, selector) = (kind.clone(), selector.clone());
-        let (index, listeners, routes, suspicion, compressor) = Default::default();
-        Arc::new(Self { kind, selector, index, sync, listeners, routes, suspicion, compressor })
+        let (index, listeners, reread_due, compressor) = Default::default();
+        Arc::new(Self { kind, selector, index, sync, listeners, reread_due, compressor })
     }
 
     fn change(&self, change: impl FnOnce(&mut Index)) {
         let mut index = self.index.lock();
         change(&mut index);
-        if !index.suspects.is_empty() {
-            self.suspicion.notify_one();
+        if !index.to_reread.is_empty() {
+            self.reread_due.notify_one();
         }
         let events = std::mem::take(&mut index.events);
-        let deliveries = self.routes.lock().route(&index, &events);
         drop(index);
-        deliveries.iter().for_each(|(listener, event)| listener(event));
         if !events.is_empty() {
             let listeners: Vec<_> =
                 self.listeners.lock().iter().filter_map(Weak::upgrade).collect();
@@ -256,59 +215,48 @@ impl Shared {
         request: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         let name = Name::of(key);
-        let id = self.index.lock().depart(&name, writer);
-        let mut flight = InFlight { shared: self, name, id, answer: Answer::Unknown };
+        let id = self.index.lock().begin_request(&name, writer);
+        let mut guard = RequestGuard { shared: self, name, id, response: Response::Unknown };
         let answer = request.await?;
-        flight.answer = match answer.clone().into() {
+        guard.response = match answer.clone().into() {
             Some(stored) if selects(&self.selector, &stored) => {
-                Answer::Stored(Cached::new(&self.kind, &stored).compressed(&self.compressor))
+                Response::Stored(Cached::new(&self.kind, &stored).compressed(&self.compressor))
             }
-            // It has left the selector but may come back under its uid, so the watch must decide.
-            Some(_) => Answer::Unknown,
-            None => deleting.map_or(Answer::Absent, |uid| Answer::Gone(uid.to_owned())),
+            // The object has left the selector but may come back under its uid, so the watch must decide.
+            Some(_) => Response::Unknown,
+            None => deleting.map_or(Response::Absent, |uid| Response::Gone(uid.to_owned())),
         };
         Ok(answer)
     }
 
     async fn follow(&self, cluster: &Kubernetes, target: Target) {
-        let mut updates = pin!(cluster.follow(target));
+        let mut updates = pin!(follow(cluster, target));
         while let Some(update) = updates.next().await {
             let update = match update {
                 Update::Listed(object) => Update::Listed(object.compressed(&self.compressor)),
                 Update::Changed(object) => Update::Changed(object.compressed(&self.compressor)),
                 other => other,
             };
-            self.change(|index| match &update {
-                Update::Listing => index.begin_list(),
-                Update::Listed(object) | Update::Changed(object) => index.observe(object.clone()),
-                Update::Gone(object) => index.observe_gone(object),
-                Update::Complete => index.end_list(),
-                Update::Unserved => {
-                    index.begin_list();
-                    index.end_list();
-                }
-                Update::Failed(_) => {}
-            });
+            self.change(|index| index.apply(&update));
             self.sync.track(&self.kind, &update);
         }
     }
 
-    async fn check_suspects(&self, cluster: &Kubernetes) {
+    /// Reads the objects of which neither the list nor the watch will say whether they exist.
+    async fn reread(&self, cluster: &Kubernetes) {
+        let mut backoff = Backoff::default();
         loop {
-            self.suspicion.notified().await;
-            let suspects = std::mem::take(&mut self.index.lock().suspects);
-            for name in suspects {
+            self.reread_due.notified().await;
+            let names = std::mem::take(&mut self.index.lock().to_reread);
+            for name in names {
+                let key = self.kind.key(name.namespace(), name.name());
                 let read = async {
                     let found = cluster.read(&self.kind, name.namespace(), name.name()).await?;
                     Ok(found.filter(|found| selects(&self.selector, found)))
                 };
-                if self
-                    .record(&self.kind.key(name.namespace(), name.name()), None, None, read)
-                    .await
-                    .is_err()
-                {
-                    tokio::time::sleep(Duration::from_secs(5)).await;
-                    self.change(|index| index.suspects.push(name));
+                if let Err(error) = self.record(&key, None, None, read).await {
+                    backoff.wait(error.retry_after()).await;
+                    self.change(|index| index.to_reread.push(name));
                 }
             }
         }

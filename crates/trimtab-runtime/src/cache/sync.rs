@@ -2,7 +2,7 @@ use tokio::sync::watch;
 
 use crate::{Error, Kind, Result, follow::Update};
 
-/// Whether a watch can be trusted. An unsynced one must never read as "nothing there".
+/// Whether a watch can be trusted. An unsynced watch must never read as "nothing there".
 pub(super) struct SyncState(watch::Sender<Option<Result<bool>>>);
 
 impl SyncState {
@@ -10,8 +10,8 @@ impl SyncState {
         Self(watch::Sender::new(None))
     }
 
-    pub(super) fn done() -> Self {
-        Self(watch::Sender::new(Some(Ok(true))))
+    pub(super) fn done(is_served: bool) -> Self {
+        Self(watch::Sender::new(Some(Ok(is_served))))
     }
 
     /// Call once `update` has been taken in.
@@ -23,7 +23,7 @@ impl SyncState {
             Update::Listing if matches!(*self.0.borrow(), Some(Ok(false))) => None,
             Update::Failed(error) => {
                 tracing::warn!("the watch of {kind} is interrupted: {error}");
-                // A passing fault only delays events. Without permission they never come.
+                // A transient fault only delays events. Without permission they never come.
                 if was_served && !matches!(error, Error::Forbidden { .. }) {
                     return;
                 }

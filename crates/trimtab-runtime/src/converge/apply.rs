@@ -53,6 +53,7 @@ impl Convergence {
         for changes in ranks.into_values() {
             let stored = applied.done.changed().filter_map(Change::outcome);
             let defined: Vec<_> = stored.flat_map(defined_by).map(|it| it.kind).collect();
+            defined.iter().for_each(|kind| self.cluster.discovery.forget(kind));
             let work = changes.into_iter().map(|change| self.carry_out(change, &defined));
             if !applied.add(in_order(CONCURRENCY, work.collect()).await) {
                 break;

@@ -188,6 +188,7 @@ impl Convergence {
         let live = match given.or_else(|| store.get(object.key()).map(|cached| cached.object())) {
             Some(live) => Some(live),
             None if self.policy.depth == Depth::Quick => None,
+            None if store.found_kind_unserved().await => None,
             None => self.refresh(served, object).await?,
         };
         live.map(|live| Ok((live.clone(), self.admit(&live)?))).transpose()

@@ -232,7 +232,9 @@ impl Convergence {
     /// Waits for a deleted object to go, if the policy has patience.
     async fn await_gone(&self, lingering: Option<Object>) -> Result<()> {
         let Some((live, patience)) = lingering.zip(self.policy.patience) else { return Ok(()) };
-        let gone = async { self.cluster.await_gone(&live, patience).await.map(|()| None) };
+        let gone = async {
+            crate::delete::await_gone(&self.cluster, &live, patience).await.map(|()| None)
+        };
         self.store(&live)?.record_delete(&live, self.writer, gone).await.map(drop)
     }
 
@@ -274,7 +276,7 @@ impl Convergence {
         if how != Deletion::Cascade {
             options = options.propagation(PropagationPolicy::Orphan);
         }
-        let delete = self.cluster.remove(served, live.key(), &options);
+        let delete = crate::delete::remove(&self.cluster, served, live.key(), &options);
         self.store(live)?.record_delete(live, self.writer, delete).await
     }
 }

@@ -16,8 +16,8 @@ use trimtab_core::{
 
 use super::{Convergence, Depth};
 use crate::{
-    Error, Kind, Result, Served, apply::Expect, contention::Contention, successor::check_successor,
-    takeover,
+    Error, Kind, Result, Served, apply::Expect, contention::Contention, delete::await_gone,
+    successor::check_successor, takeover,
 };
 
 /// The pauses between retries while the server catches up with a changed CRD, policy or quota.
@@ -164,7 +164,7 @@ impl Attempt<'_> {
 
     async fn create(&self, desired: &Desired, terminating: Option<&Object>) -> Result<Object> {
         if let Some(terminating) = terminating {
-            self.convergence.cluster.await_gone(terminating, self.patience()?).await?;
+            await_gone(&self.convergence.cluster, terminating, self.patience()?).await?;
         }
         self.apply(desired, Expect::Nothing).await
     }

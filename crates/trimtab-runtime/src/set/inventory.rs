@@ -9,7 +9,9 @@ use trimtab_core::{
     internal::ownership::{Inventory, is_restored},
 };
 
-use crate::{DeleteOptions, Error, Kind, Kubernetes, Result, Runtime, Served, apply::Expect};
+use crate::{
+    DeleteOptions, Error, Kind, Kubernetes, Result, Runtime, Served, apply::Expect, delete::remove,
+};
 
 /// How often the inventory is grown again while other runs keep writing to it.
 const ATTEMPTS: usize = 5;
@@ -90,7 +92,7 @@ impl StoredInventory {
             Some(stored) if members.is_empty() => {
                 let mut options = DeleteOptions::default();
                 options.resource_version = stored.resource_version().map(str::to_owned);
-                let removed = self.cluster.remove(&self.served, stored.key(), &options).await;
+                let removed = remove(&self.cluster, &self.served, stored.key(), &options).await;
                 removed.map(drop).map_err(|error| self.explain(error))
             }
             Some(_) => match self.listed.emptied().with(members) {

@@ -17,6 +17,7 @@ use trimtab_core::{
 use self::inventory::StoredInventory;
 use crate::{
     Applied, Error, Kubernetes, Manifests, Result, Scope, Served, Tree, Watch, follow::Target,
+    watch,
 };
 
 /// How far a run of a [`Set`] has come.
@@ -211,7 +212,7 @@ impl Set {
             };
             targets.extend(self.cluster.any_version(group, kind).await?.map(target));
         }
-        Ok(self.cluster.watch_where(targets, move |live| owner.claim(live) == Claim::Ours))
+        Ok(watch::matching(&self.cluster, targets, move |live| owner.claim(live) == Claim::Ours))
     }
 
     /// Whether `change` is about the Namespace that holds the inventory.

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use trimtab_core::{Action, Change, ObjectKey, Plan, internal::changes::cancel_delete};
 
 use super::{Progress, Set, inventory::StoredInventory, plan::PlannedRun};
-use crate::{Applied, Convergence, Depth, Error, Manifests, Result};
+use crate::{Applied, Convergence, Depth, Error, Manifests, Result, watch};
 
 /// How long a kind gets to become listable after its repair, and how often it is tried.
 const RECOVERY: Duration = Duration::from_secs(30);
@@ -36,11 +36,11 @@ impl Set {
         }
         let mut outcome = record(convergence.apply(plan).await, done);
         if self.wait && outcome.is_ok() {
-            let (watch, show) = (self.cluster.watch_named(desired), &self.report);
-            outcome = self
-                .cluster
-                .until_ready_after(done, watch, self.timeout, |it| show(Progress::Waiting(it)))
-                .await;
+            let (watch, show) = (watch::named(&self.cluster, desired), &self.report);
+            outcome = watch::until_ready(&self.cluster, done, watch, self.timeout, |it| {
+                show(Progress::Waiting(it))
+            })
+            .await;
         }
         if writes {
             // Also after a failure, which may have come after some objects were made.

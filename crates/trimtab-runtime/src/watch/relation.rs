@@ -2,9 +2,12 @@ use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use tokio::time::{Instant, timeout};
-use trimtab_core::{Object, ObjectKey};
+use trimtab_core::Object;
 
-use super::{Sighting, Watch, mirror::Source};
+use super::{
+    mirror::{Source, mirror},
+    sighting::{Sighting, Watch},
+};
 use crate::{Error, Kind, Kubernetes, Scope, follow::Target};
 
 type Predicate = dyn Fn(&Object, &Object) -> bool + Send + Sync;
@@ -54,70 +57,31 @@ impl fmt::Debug for Relation {
     }
 }
 
-impl Kubernetes {
-    pub(crate) fn watch_relation(&self, object: &Object, relation: Relation) -> Watch {
-        let Relation { kind, holds, scope, expected } = relation;
-        let (key, object) = (object.key().clone(), object.clone());
-        let scope = scope.unwrap_or_else(|| Scope::namespaces(key.namespace.clone()));
-        let source = Source::roots(Target::all(kind.clone(), scope), move |it| holds(&object, it));
-        let mut watch = self.mirror(vec![source], Vec::new());
-        let Some((count, deadline)) = expected else { return watch };
+/// Watches the objects that stand in `relation` to `object`.
+pub(crate) fn related(cluster: &Kubernetes, object: &Object, relation: Relation) -> Watch {
+    let Relation { kind, holds, scope, expected } = relation;
+    let (key, object) = (object.key().clone(), object.clone());
+    let scope = scope.unwrap_or_else(|| Scope::namespaces(key.namespace.clone()));
+    let source = Source::roots(Target::all(kind.clone(), scope), move |it| holds(&object, it));
+    let mut watch = mirror(cluster, vec![source], Vec::new());
+    let Some((count, deadline)) = expected else { return watch };
 
-        let start = Instant::now();
-        Box::pin(async_stream::try_stream! {
-            let mut matches = HashSet::new();
-            while matches.len() < count {
-                let next = timeout(deadline.saturating_sub(start.elapsed()), watch.next()).await;
-                let late = |_| Error::Timeout(format!("{count} of {kind} related to {key}; there are {}", matches.len()));
-                let Some(sighting) = next.map_err(late)?.transpose()? else { return };
-                match &sighting {
-                    Sighting::Present { object, .. } => drop(matches.insert(object.key().clone())),
-                    Sighting::Gone(key) => drop(matches.remove(key)),
-                    _ => {}
-                }
-                yield sighting;
+    let start = Instant::now();
+    Box::pin(async_stream::try_stream! {
+        let mut matches = HashSet::new();
+        while matches.len() < count {
+            let next = timeout(deadline.saturating_sub(start.elapsed()), watch.next()).await;
+            let late = |_| Error::Timeout(format!("{count} of {kind} related to {key}; there are {}", matches.len()));
+            let Some(sighting) = next.map_err(late)?.transpose()? else { return };
+            match &sighting {
+                Sighting::Present { object, .. } => drop(matches.insert(object.key().clone())),
+                Sighting::Gone(key) => drop(matches.remove(key)),
+                _ => {}
             }
-            while let Some(sighting) = watch.next().await {
-                yield sighting?;
-            }
-        })
-    }
-}
-
-/// The kinds that the built-in relations lead to from `kind`, at any depth.
-pub(super) fn below(kind: &Kind) -> Vec<Kind> {
-    const POD: (&str, &str) = ("v1", "Pod");
-    let resource = kind.resource();
-    let kinds: &[_] = match (resource.group.as_str(), resource.kind.as_str()) {
-        ("apps", "Deployment") => &[("apps/v1", "ReplicaSet"), POD],
-        ("apps", "StatefulSet" | "DaemonSet") => &[("apps/v1", "ControllerRevision"), POD],
-        ("apps", "ReplicaSet") | ("batch", "Job") => &[POD],
-        ("batch", "CronJob") => &[("batch/v1", "Job"), POD],
-        ("", "Service") => &[("discovery.k8s.io/v1", "EndpointSlice")],
-        ("", "Namespace") => &[("v1", "ServiceAccount")],
-        _ => &[],
-    };
-    kinds.iter().map(|(api_version, kind)| Kind::new(api_version, kind)).collect()
-}
-
-/// What an object's children hang from: its uid. A Namespace owns nothing, so there it is its name.
-pub(super) fn hook(key: &ObjectKey, uid: Option<&str>) -> String {
-    match key.group_kind() {
-        ("", "Namespace") => format!("/{}", key.name),
-        _ => uid.unwrap_or_default().to_owned(),
-    }
-}
-
-pub(super) fn hooks_of_parents(child: &Object) -> Vec<String> {
-    let key = child.key();
-    if key.group_kind() == ("", "ServiceAccount") {
-        return key
-            .namespace
-            .iter()
-            .filter(|_| key.name == "default")
-            .map(|it| format!("/{it}"))
-            .collect();
-    }
-    let owners = child.value()["metadata"]["ownerReferences"].as_array().into_iter().flatten();
-    owners.filter_map(|owner| owner["uid"].as_str().map(str::to_owned)).collect()
+            yield sighting;
+        }
+        while let Some(sighting) = watch.next().await {
+            yield sighting?;
+        }
+    })
 }

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use futures::StreamExt;
 use trimtab_core::{Change, ObjectKey, Plan, Readiness, names};
 
-use super::{Sighting, Watch, jobs::ExpiringJobs};
+use super::{
+    jobs::{ExpiringJobs, outcome_of_gone_job},
+    sighting::{Sighting, Watch},
+};
 use crate::{Error, Kubernetes, Result};
 
 /// How many objects a timeout names.
@@ -57,7 +60,7 @@ impl Tree {
     }
 
     /// Each root that is still waited for, and its state in words, with a failure below it.
-    fn laggards(&self) -> impl Iterator<Item = (&Row, String)> {
+    fn unready_roots(&self) -> impl Iterator<Item = (&Row, String)> {
         let is_failed = |row: &&Row| matches!(row.readiness, Readiness::Failed(_));
         self.0.chunk_by(|_, next| next.depth > 0).filter_map(move |family| {
             let (root, below) = family.split_first()?;
@@ -72,18 +75,18 @@ impl Tree {
     /// Only roots decide: the Pod that crashes may be the one that a rollout is replacing.
     fn verdict(&self) -> Option<Result<()>> {
         let failed =
-            self.laggards().filter(|(root, _)| matches!(root.readiness, Readiness::Failed(_)));
+            self.unready_roots().filter(|(root, _)| matches!(root.readiness, Readiness::Failed(_)));
         let failed =
             failed.map(|(root, state)| Error::Failed { key: root.key.clone().into(), state });
         match Error::join(failed.collect()) {
-            Ok(()) => self.laggards().next().is_none().then_some(Ok(())),
+            Ok(()) => self.unready_roots().next().is_none().then_some(Ok(())),
             failed => Some(failed),
         }
     }
 
     fn timeout(&self) -> Error {
         let mut named: Vec<_> =
-            self.laggards().map(|(root, state)| format!("{} ({state})", root.key)).collect();
+            self.unready_roots().map(|(root, state)| format!("{} ({state})", root.key)).collect();
         if named.len() > NAMED {
             let more = named.drain(NAMED..).count();
             named.push(format!("{more} more"));
@@ -128,54 +131,54 @@ impl Kubernetes {
         timeout: Duration,
         show: impl FnMut(&Tree) + Send,
     ) -> Result<()> {
-        self.until_ready_after(&Plan::default(), watch, timeout, show).await
+        until_ready(self, &Plan::default(), watch, timeout, show).await
     }
+}
 
-    /// As [`until_ready`](Self::until_ready), for objects that were `applied` before the watch
-    /// began, and of which a Job may be gone already.
-    pub(crate) async fn until_ready_after(
-        &self,
-        applied: &Plan,
-        mut watch: Watch,
-        timeout: Duration,
-        mut show: impl FnMut(&Tree) + Send,
-    ) -> Result<()> {
-        let (mut seen, mut shown) = (Seen::new(), Tree::default());
-        let mut jobs = ExpiringJobs::default();
-        let desired = applied.entries().iter().filter(|change| change.desired().is_some());
-        desired.filter_map(Change::outcome).for_each(|object| jobs.note(object));
-        let follow = async {
-            while let Some(sighting) = watch.next().await {
-                match sighting? {
-                    Sighting::Present { object, parent } => {
-                        if parent.is_none() {
-                            jobs.note(&object);
-                        }
-                        seen.insert(object.key().clone(), (parent, self.readiness(&object).await?));
+/// As [`Kubernetes::until_ready`], for objects that were `applied` before the watch
+/// began, and of which a Job may be gone already.
+pub(crate) async fn until_ready(
+    cluster: &Kubernetes,
+    applied: &Plan,
+    mut watch: Watch,
+    timeout: Duration,
+    mut show: impl FnMut(&Tree) + Send,
+) -> Result<()> {
+    let (mut seen, mut shown) = (Seen::new(), Tree::default());
+    let mut jobs = ExpiringJobs::default();
+    let desired = applied.entries().iter().filter(|change| change.desired().is_some());
+    desired.filter_map(Change::outcome).for_each(|object| jobs.note(object));
+    let follow = async {
+        while let Some(sighting) = watch.next().await {
+            match sighting? {
+                Sighting::Present { object, parent } => {
+                    if parent.is_none() {
+                        jobs.note(&object);
                     }
-                    Sighting::Gone(key) => drop(seen.remove(&key)),
-                    Sighting::Interrupted(error) => self.warn(&error.to_string()),
-                    Sighting::CaughtUp { missing } => {
-                        for job in jobs.take_gone(|key| seen.contains_key(key)) {
-                            let outcome = self.outcome_of_gone_job(&job).await;
-                            seen.extend(outcome.map(|it| (job.key().clone(), (None, it))));
+                    seen.insert(object.key().clone(), (parent, cluster.readiness(&object).await?));
+                }
+                Sighting::Gone(key) => drop(seen.remove(&key)),
+                Sighting::Interrupted(error) => cluster.warn(&error.to_string()),
+                Sighting::CaughtUp { missing } => {
+                    for job in jobs.take_gone(|key| seen.contains_key(key)) {
+                        let outcome = outcome_of_gone_job(cluster, &job).await;
+                        seen.extend(outcome.map(|it| (job.key().clone(), (None, it))));
+                    }
+                    let tree = Tree::new(&seen, missing);
+                    if tree != shown {
+                        show(&tree);
+                        shown = tree;
+                    }
+                    if let Some(verdict) = shown.verdict() {
+                        for Row { key, readiness, .. } in shown.suspended() {
+                            cluster.warn(&format!("not waiting for {key}, which is {readiness}"));
                         }
-                        let tree = Tree::new(&seen, missing);
-                        if tree != shown {
-                            show(&tree);
-                            shown = tree;
-                        }
-                        if let Some(verdict) = shown.verdict() {
-                            for Row { key, readiness, .. } in shown.suspended() {
-                                self.warn(&format!("not waiting for {key}, which is {readiness}"));
-                            }
-                            return verdict;
-                        }
+                        return verdict;
                     }
                 }
             }
-            Ok(())
-        };
-        tokio::time::timeout(timeout, follow).await.unwrap_or_else(|_| Err(shown.timeout()))
-    }
+        }
+        Ok(())
+    };
+    tokio::time::timeout(timeout, follow).await.unwrap_or_else(|_| Err(shown.timeout()))
 }

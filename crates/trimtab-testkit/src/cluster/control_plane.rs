@@ -38,9 +38,9 @@ pub(super) struct ControlPlane {
 /// The fields are in the order in which they must be dropped.
 #[derive(Debug)]
 pub(super) struct Processes {
-    controller_manager: Mutex<Server>,
-    apiserver: Mutex<Server>,
-    etcd: Mutex<Server>,
+    pub(super) controller_manager: Mutex<Server>,
+    pub(super) apiserver: Mutex<Server>,
+    pub(super) etcd: Mutex<Server>,
     pub(super) dir: Workdir,
 }
 

@@ -8,6 +8,7 @@ mod daemon;
 mod flags;
 mod identity;
 mod process;
+pub(crate) mod restore;
 
 use std::{
     env, fmt, io,

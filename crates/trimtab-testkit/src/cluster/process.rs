@@ -123,7 +123,7 @@ impl Server {
         Ok(())
     }
 
-    fn stop(&mut self) {
+    pub(super) fn stop(&mut self) {
         if let Some(mut supervisor) = self.supervisor.take() {
             // `wait` closes the supervisor's input first.
             let _ = supervisor.wait();

@@ -6,6 +6,7 @@ mod corpus;
 mod database;
 mod default_hooks;
 mod embedded;
+mod etcd_restore;
 mod faults;
 mod gates;
 mod hooks;

@@ -1,33 +1,43 @@
+//! The form in which caches hold an object.
+
+mod name;
+mod packed;
+mod text;
+
 use std::sync::Arc;
 
 use trimtab_core::{Object, ObjectKey};
 
-use super::{Name, Packed, text::Compressor};
+pub(crate) use self::{name::Name, packed::Packed, text::Compressor};
 use crate::{Error, Kind, Result};
 
 /// An object in a cache. Everything but [`object`](Self::object) is cheap.
 #[derive(Clone, Debug)]
 pub struct Cached {
-    pub(super) kind: Kind,
-    pub(super) packed: Arc<Packed>,
+    kind: Kind,
+    packed: Arc<Packed>,
 }
 
 impl Cached {
     pub(crate) fn new(kind: &Kind, object: &Object) -> Self {
-        Packed::new(object).of_kind(kind)
+        Self::from_packed(kind, Packed::new(object))
     }
 
-    pub(super) fn compressed(mut self, compressor: &Compressor) -> Self {
+    pub(crate) fn from_packed(kind: &Kind, packed: Packed) -> Self {
+        Self { kind: kind.clone(), packed: Arc::new(packed) }
+    }
+
+    pub(crate) fn compressed(mut self, compressor: &Compressor) -> Self {
         compressor.compress(&mut Arc::make_mut(&mut self.packed).json);
         self
     }
 
-    /// Unpacks it. Of an object that is nested more than 128 levels deep, only some metadata is left.
+    /// Unpacks the object. Of an object that is nested more than 128 levels deep, only some metadata is left.
     pub fn object(&self) -> Object {
         self.packed.unpack(&self.kind)
     }
 
-    /// Unpacks it for a reader who would take a missing part for an empty one.
+    /// Unpacks the object for a reader who would take a missing part for an empty one.
     pub(crate) fn whole(&self) -> Result<Object> {
         self.packed.unpack_whole(&self.kind).ok_or_else(|| {
             Error::Usage(format!(
@@ -66,12 +76,6 @@ impl Cached {
         self.packed.terminating
     }
 
-    /// The parent that its annotation names.
-    #[doc(hidden)]
-    pub fn named_parent(&self) -> Option<&ObjectKey> {
-        self.packed.parent.as_ref()
-    }
-
     pub(crate) fn name(&self) -> &Name {
         &self.packed.name
     }
@@ -86,18 +90,25 @@ impl Cached {
         matches!((self.version(), other.version()), (Some(this), Some(other)) if this <= other)
     }
 
+    pub(crate) fn is_older_than(&self, other: &Self) -> bool {
+        self.is_covered_by(other) && !other.is_covered_by(self)
+    }
+
+    /// Whether both are known to be the same state of the same object.
+    pub(crate) fn is_same_version_as(&self, other: &Self) -> bool {
+        self.version().is_some() && self.version() == other.version() && self.uid() == other.uid()
+    }
+
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
-        match self.version() {
-            Some(version) => other.version() == Some(version) && self.uid() == other.uid(),
-            None => self.object() == other.object(),
-        }
+        self.is_same_version_as(other)
+            || (self.version().is_none() && self.object() == other.object())
+    }
+
+    pub(crate) fn resource_version(&self) -> Option<&str> {
+        self.packed.resource_version.as_deref()
     }
 
     fn version(&self) -> Option<u64> {
-        self.packed.resource_version.as_deref()?.parse().ok()
-    }
-
-    pub(crate) fn is_older_than(&self, other: &Self) -> bool {
-        self.is_covered_by(other) && !other.is_covered_by(self)
+        self.resource_version()?.parse().ok()
     }
 }

@@ -1,16 +1,11 @@
-//! The form in which caches hold an object.
-
 use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::{Map, Value, value::RawValue};
-use trimtab_core::{
-    Object, ObjectKey,
-    internal::ownership::{index_key, named_parent},
-};
+use trimtab_core::{Object, internal::ownership::index_key};
 
-use super::{Cached, Name, text::Text};
-use crate::{Kind, read::with_kind};
+use super::{name::Name, text::Text};
+use crate::Kind;
 
 /// An object as JSON text, which takes a tenth of the memory of its tree, and what is needed to
 /// find and order it without parsing.
@@ -18,12 +13,11 @@ use crate::{Kind, read::with_kind};
 pub(crate) struct Packed {
     pub(super) name: Name,
     pub(super) uid: Option<Box<str>>,
-    pub(crate) resource_version: Option<Box<str>>,
+    pub(super) resource_version: Option<Box<str>>,
     pub(super) generation: Option<i64>,
     pub(super) outdated: bool,
     pub(super) terminating: bool,
     pub(super) owner: Option<Arc<str>>,
-    pub(super) parent: Option<ObjectKey>,
     pub(super) json: Text,
 }
 
@@ -42,13 +36,8 @@ impl Packed {
             outdated: head.generation() != observed,
             terminating: head.is_terminating(),
             owner: index_key(head).map(Into::into),
-            parent: named_parent(head),
             json: Text::Plain(json),
         }
-    }
-
-    pub(crate) fn of_kind(self, kind: &Kind) -> Cached {
-        Cached { kind: kind.clone(), packed: Arc::new(self) }
     }
 
     /// An object that is nested deeper than JSON is read keeps only its head. That has no proof of
@@ -59,13 +48,21 @@ impl Packed {
 
     pub(super) fn unpack_head(&self, kind: &Kind) -> Object {
         let head = Head::read(&self.json.get()).map(Head::into_value).ok();
-        let head = head.and_then(|head| with_kind(kind, head).ok());
+        let head = head.and_then(|head| with_kind(kind, head));
         head.expect("it had an identity when it was packed")
     }
 
     pub(super) fn unpack_whole(&self, kind: &Kind) -> Option<Object> {
-        with_kind(kind, serde_json::from_str(&self.json.get()).ok()?).ok()
+        with_kind(kind, serde_json::from_str(&self.json.get()).ok()?)
     }
+}
+
+/// The items of a list do not say what they are.
+fn with_kind(kind: &Kind, mut item: Value) -> Option<Object> {
+    let fields = item.as_object_mut()?;
+    fields.insert("apiVersion".into(), kind.resource().api_version.as_str().into());
+    fields.insert("kind".into(), kind.resource().kind.as_str().into());
+    Object::new(item).ok()
 }
 
 /// Keeps the server's text, so that no list or event ever exists as a tree, and no Rust type can

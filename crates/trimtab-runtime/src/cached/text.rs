@@ -30,7 +30,7 @@ impl Text {
 
 /// Serves the objects of one kind. It holds a sample and how often that may still be used.
 #[derive(Default)]
-pub(super) struct Compressor(Mutex<(Arc<[u8]>, u16)>);
+pub(crate) struct Compressor(Mutex<(Arc<[u8]>, u16)>);
 
 impl Compressor {
     pub(super) fn compress(&self, text: &mut Text) {

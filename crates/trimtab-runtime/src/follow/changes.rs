@@ -1,0 +1,126 @@
+//! The watch requests that follow a list, and when a new list has to replace them.
+//!
+//! kube's `watcher` does not say when a request ends or stalls, so it can notice neither of these:
+//!
+//! - **A connection that was dropped silently.** An idle watch is silent too: the server sends a
+//!   bookmark only if its version has moved. But it always ends a watch at `timeoutSeconds`.
+//! - **A restored etcd.** The server accepts a watch from a version that it has not reached, and
+//!   withholds every event and bookmark up to that version. Asking for its version proves nothing,
+//!   since it may have counted past ours again. But a restore takes every API server down, so a
+//!   watch is resumed only where the server cannot have been away.
+
+use std::{pin::pin, time::Duration};
+
+use futures::{Stream, StreamExt};
+use kube::api::{WatchEvent, WatchParams};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{target::Target, update::Update};
+use crate::{
+    Cached, Error, Kubernetes, Result, Served, cached::Packed, refusal::Purpose, retry::Backoff,
+};
+
+/// When the server is asked to end a watch: before the idle minute that many proxies allow.
+const WATCH_SECONDS: u32 = 45;
+
+/// How long that end may be overdue.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// A watch that was cut short is resumed only within these bounds, which together are less than any
+/// API server takes to restart. A starting server accepts connections, and answers them later.
+const RECONNECTS: usize = 2;
+const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The changes in one namespace, or in all, since `version`. Ends with an error as soon as a change
+/// may have been missed.
+pub(super) fn changes(
+    cluster: &Kubernetes,
+    served: &Served,
+    target: &Target,
+    namespace: Option<&str>,
+    mut version: String,
+) -> impl Stream<Item = Result<Update>> {
+    let mut params = WatchParams::default().timeout(WATCH_SECONDS).labels_from(&target.selector);
+    params.field_selector = target.field_selector();
+    let failure = |error| cluster.failure(Purpose::Kind("watch", &served.kind), error);
+    async_stream::try_stream! {
+        let (mut backoff, mut failures, mut ended_early) = (Backoff::default(), 0, false);
+        loop {
+            let request = match target.metadata_only {
+                true => served.request(namespace).watch_metadata(&params, &version),
+                false => served.request(namespace).watch(&params, &version),
+            };
+            let request = request.map_err(kube::Error::BuildRequest).map_err(failure)?;
+            let started = Instant::now();
+            let response = cluster.client().request_events::<Packed>(request);
+            let response = match ended_early || failures > 0 {
+                true => timeout(RECONNECT_TIMEOUT, response).await.map_err(|_| {
+                    cluster.unreachable("it did not resume a watch in time")
+                })?,
+                false => unless_silent(started, response).await?,
+            };
+            let events = match response.map_err(failure) {
+                Ok(events) => events,
+                // The server is there, and a list would add to its load.
+                Err(error @ Error::Refused { code: 429, .. }) => {
+                    let asked = error.retry_after();
+                    yield Update::Failed(error);
+                    backoff.wait(asked).await;
+                    continue;
+                }
+                Err(error) if is_transient(&error) && failures < RECONNECTS => {
+                    failures += 1;
+                    yield Update::Failed(error);
+                    sleep(RECONNECT_PAUSE).await;
+                    continue;
+                }
+                Err(error) => Err(error)?,
+            };
+
+            failures = 0;
+            let mut events = pin!(events);
+            while let Some(event) = unless_silent(started, events.next()).await? {
+                let cached = |packed| Cached::from_packed(&served.kind, packed);
+                let update = match event.map_err(failure)? {
+                    WatchEvent::Added(it) | WatchEvent::Modified(it) => Update::Changed(cached(it)),
+                    WatchEvent::Deleted(it) => Update::Gone(cached(it)),
+                    WatchEvent::Bookmark(bookmark) => {
+                        version = bookmark.metadata.resource_version;
+                        continue;
+                    }
+                    WatchEvent::Error(status) => Err(failure(kube::Error::Api(status)))?,
+                };
+                if let Some(latest) = update.object().and_then(Cached::resource_version) {
+                    latest.clone_into(&mut version);
+                }
+                yield update;
+            }
+            ended_early = started.elapsed().as_secs() + 1 < WATCH_SECONDS.into();
+            // A server that ends each watch at once must not be asked in a tight loop.
+            if started.elapsed() < Duration::from_secs(1) {
+                backoff.wait(None).await;
+            }
+        }
+    }
+}
+
+/// Waits for the next part of a watch that was `started` then, until its end is overdue.
+async fn unless_silent<T>(started: Instant, next: impl Future<Output = T>) -> Result<T> {
+    let left = Duration::from_secs(WATCH_SECONDS.into()).saturating_sub(started.elapsed());
+    tokio::select! {
+        // The timer comes first: a process that was suspended may have slept through a restore.
+        biased;
+        () = sleep(left + GRACE) => Err(Error::Timeout(
+            "a watch whose connection went silent; a proxy or firewall may have dropped it".into(),
+        )),
+        next = next => Ok(next),
+    }
+}
+
+fn is_transient(error: &Error) -> bool {
+    matches!(
+        error,
+        Error::Unreachable { .. } | Error::Connect(_) | Error::Refused { code: 503, .. }
+    )
+}

@@ -1,0 +1,33 @@
+use kube::core::Selector;
+use trimtab_core::ObjectKey;
+
+use crate::{Kind, Scope};
+
+/// What to list and watch.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub(crate) kind: Kind,
+    pub(crate) scope: Scope,
+    pub(crate) selector: Selector,
+    pub(crate) name: Option<String>,
+    pub(crate) metadata_only: bool,
+}
+
+impl Target {
+    pub(crate) fn all(kind: Kind, scope: Scope) -> Self {
+        Self { kind, scope, selector: Selector::default(), name: None, metadata_only: false }
+    }
+
+    pub(crate) fn object(kind: Kind, key: &ObjectKey) -> Self {
+        Self {
+            name: Some(key.name.clone()),
+            ..Self::all(kind, Scope::namespaces(key.namespace.clone()))
+        }
+    }
+
+    pub(super) fn field_selector(&self) -> Option<String> {
+        let name = self.name.as_ref()?;
+        let escaped = name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+        Some(format!("metadata.name={escaped}"))
+    }
+}

@@ -11,7 +11,7 @@ use crate::{
     Parent, Reconciler,
     callbacks::Callbacks,
     graph::Graph,
-    pass::{self, state::State},
+    pass::{self, State},
 };
 
 /// The host does not say when a parent has gone, so its state is dropped after this long unused.

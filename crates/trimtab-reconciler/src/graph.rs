@@ -67,10 +67,6 @@ impl ChildOptions {
     pub(crate) fn declares(&self, key: &ObjectKey) -> bool {
         self.kinds.iter().any(|kind| kind.includes(key))
     }
-
-    pub(crate) fn are_kept(&self) -> bool {
-        self.policy.lifetime == Lifetime::Kept
-    }
 }
 
 impl Node {
@@ -127,8 +123,8 @@ impl Graph {
 
     /// Whether `child` is marked to be kept, or its step has come to keep its children.
     pub(crate) fn keeps(&self, owner: &Owner, child: &Object) -> bool {
-        is_kept(owner, child)
-            || self.step_of(child).is_some_and(|step| self.steps[step].children.are_kept())
+        let lifetime = self.step_of(child).map(|step| self.steps[step].children.policy.lifetime);
+        is_kept(owner, child) || lifetime == Some(Lifetime::Kept)
     }
 
     /// The finalizer that a parent gets where it needs one.

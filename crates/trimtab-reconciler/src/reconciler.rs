@@ -10,7 +10,7 @@ use crate::{
     Child, Handle, Hooks, Parent, StepSpec,
     callbacks::Callbacks,
     graph::{Graph, readiness_rule},
-    pass::{self, state::State},
+    pass::{self, State},
 };
 
 /// The steps that make the children of a parent `P`. The hooks of one pass share a `D`, which

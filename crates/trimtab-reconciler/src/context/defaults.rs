@@ -1,11 +1,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use trimtab_controller::{Error, Result, internal::PassExt};
-use trimtab_core::{
-    Action, Change, Object, Plan, Readiness,
-    internal::ownership::{can_reference, is_orphaned},
-    names,
-};
+use trimtab_core::{Action, Change, Object, Plan, Readiness, names};
 use trimtab_runtime::{
     Convergence, Depth, Error as RuntimeError, Kind, Policy, internal::with_memory,
 };
@@ -13,7 +9,10 @@ use trimtab_runtime::{
 use crate::{
     Child, Context, Parent,
     child::to_objects,
-    decide::report::require_ready,
+    decide::{
+        apply::{needs_finalizer, needs_fresh_parent},
+        report::require_ready,
+    },
     graph::{ChildOptions, PRUNE, TEARDOWN},
 };
 
@@ -68,20 +67,13 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     ///
     /// If any fails. The others of its rank are still made and reported.
     pub async fn apply(&self, plan: Plan) -> Result<Plan> {
-        let (pass, owner) = (self.pass(), self.owner());
-        let outlives = self.options().is_some_and(ChildOptions::are_kept);
-        let children = || plan.entries().iter().filter(|change| change.desired().is_some());
+        let (pass, owner, policy) = (self.pass(), self.owner(), self.policy());
         if !pass.parent().is_terminating() {
-            if !outlives && children().any(|change| !can_reference(owner, change.key())) {
+            if needs_finalizer(owner, &policy, &plan) {
                 self.add_finalizer().await?;
             }
             if plan.to_apply().next().is_some() {
-                // The garbage collector strips owner references when the parent is orphaned, and
-                // we may hear of the child first. Putting one back would get the child deleted.
-                let may_replace = self.may_replace();
-                let mut live = plan.changed().filter_map(Change::live);
-                pass.confirm_parent(live.any(|live| may_replace || is_orphaned(owner, live)))
-                    .await?;
+                pass.confirm_parent(needs_fresh_parent(owner, &policy, &plan)).await?;
             }
         }
         // Boxed, or every pass would move the large state of writes that few of them make.
@@ -214,8 +206,8 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         Some(&self.graph().steps[self.step?].children)
     }
 
-    pub(crate) fn may_replace(&self) -> bool {
-        self.options().is_some_and(|options| options.policy.replace)
+    pub(crate) fn policy(&self) -> Policy {
+        self.options().map_or_else(Policy::default, |options| options.policy.clone())
     }
 
     fn step_name(&self) -> &str {
@@ -252,7 +244,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     /// A convergence under this step's policy, over the declared kinds that `wanted` accepts.
     pub(crate) fn convergence(&self, wanted: impl Fn(&Kind) -> bool) -> Convergence {
         let (shared, pass) = (&self.shared, self.pass());
-        let mut policy = self.options().map_or_else(Policy::default, |it| it.policy.clone());
+        let mut policy = self.policy();
         policy.former_managers.clone_from(&shared.graph.former_managers);
         policy.namespace.clone_from(&pass.parent().key().namespace);
         policy.labels = vec![

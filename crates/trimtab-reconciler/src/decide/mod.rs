@@ -1,5 +1,6 @@
 //! What a pass decides, as functions of values. Nothing here does I/O or reads a clock.
 
+pub(crate) mod apply;
 pub(crate) mod deadline;
 pub(crate) mod outcome;
 pub(crate) mod prune;

@@ -3,10 +3,13 @@ use std::{collections::HashSet, time::Duration};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use trimtab_controller::{Error, Result};
-use trimtab_core::{Lifetime, Object, ObjectKey, Owner, Readiness, names};
-use trimtab_runtime::Kind;
+use trimtab_core::{
+    Change, Lifetime, Object, ObjectKey, Owner, Plan, Preparation, Readiness, names,
+};
+use trimtab_runtime::{Kind, Policy};
 
 use super::{
+    apply::{needs_finalizer, needs_fresh_parent},
     deadline::Deadlines,
     outcome::{Outcome, StepState, Wanted},
     prune::Pruning,
@@ -122,6 +125,40 @@ fn describe(result: Result<()>) -> String {
     };
     let delay = error.delay().map(|delay| format!(" in {delay:?}")).unwrap_or_default();
     format!("{class}{delay} {}: {error}", error.reason())
+}
+
+#[test]
+fn a_write_is_preceded_by_a_finalizer_or_a_read_of_the_parent_only_where_needed() {
+    #[rustfmt::skip]
+    let cases = [
+        ("create", "config", "", (false, false)),
+        ("update", "config", "", (false, false)),
+        ("create", "config far", "", (true, false)),
+        ("unchanged", "config far", "", (true, false)),
+        ("create", "config far", "keep", (false, false)),
+        ("delete", "config far", "", (false, false)),
+        ("update", "config orphaned", "", (false, true)),
+        ("unchanged", "config orphaned", "", (false, false)),
+        ("update", "config", "replace", (false, true)),
+        ("create", "config", "replace", (false, false)),
+    ];
+    for (action, text, option, expected) in cases {
+        let (live, mut policy) = (child(text), Policy::default());
+        policy.replace = option == "replace";
+        policy.lifetime = if option == "keep" { Lifetime::Kept } else { Lifetime::Bound };
+        let desired = Preparation::new("us").prepare(live.clone(), None).unwrap();
+        let mut change = match action {
+            "delete" => Change::delete(live),
+            _ => Change::apply(desired, (action != "create").then_some(live)),
+        };
+        if action == "unchanged" {
+            change.skip();
+        }
+        let (owner, plan) = (owner(), Plan::from_iter([change]));
+        let needs =
+            (needs_finalizer(&owner, &policy, &plan), needs_fresh_parent(&owner, &policy, &plan));
+        assert_eq!(needs, expected, "{action} {text} {option}");
+    }
 }
 
 #[test]

@@ -69,7 +69,9 @@ impl<P: Parent, D: Send + 'static, S: Step<P, D>> StepKind<P, D> for ChildStep<S
             }
             publish(cx, plan.entries().iter().filter_map(predicted).collect(), wanted);
 
-            if let Some(change) = plan.with(Action::Replace).next().filter(|_| !cx.may_replace()) {
+            if let Some(change) = plan.with(Action::Replace).next()
+                && !cx.policy().replace
+            {
                 let problem = format!("{} needs `.replace()` on its step", change.key());
                 preview.stop = Some(Error::permanent(problem));
             }

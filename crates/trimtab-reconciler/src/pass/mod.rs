@@ -3,7 +3,6 @@
 pub(crate) mod children;
 mod prune;
 mod schedule;
-pub(crate) mod state;
 mod step;
 mod teardown;
 
@@ -16,7 +15,7 @@ use trimtab_controller::{
 use trimtab_core::Owner;
 use trimtab_runtime::Convergence;
 
-use self::state::State;
+pub(crate) use self::step::State;
 use crate::{
     Context, Parent,
     callbacks::Callbacks,

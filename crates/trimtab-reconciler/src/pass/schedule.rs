@@ -7,7 +7,7 @@ use trimtab_controller::{
     internal::{PassExt, empty_preview},
 };
 
-use super::{state::State, step};
+use super::step::{self, State};
 use crate::{
     Context, Parent,
     callbacks::Callbacks,

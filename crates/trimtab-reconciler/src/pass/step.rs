@@ -1,23 +1,33 @@
 //! One step in one pass: what is the same for every kind of step.
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 use trimtab_controller::{
     Error, Result,
     internal::{PassExt, empty_preview},
 };
 
-use super::state::State;
+use trimtab_runtime::internal::SharedMemory;
+
 use crate::{
     Context, Parent,
     callbacks::{Converged, StepKind},
     decide::{
+        deadline::Deadlines,
         outcome::{Outcome, StepState, Wanted},
         report::is_failure,
     },
     graph::Node,
 };
 
-/// `is_provisional` says so of an earlier step's outcome.
+/// What is kept about one parent between passes. Losing it costs a request or restarts a clock.
+#[derive(Default)]
+pub(crate) struct State {
+    pub(super) memory: SharedMemory,
+    deadlines: Mutex<Deadlines>,
+}
+
+/// `is_provisional` is whether the outcome of an earlier step is.
 pub(super) async fn run<P: Parent, D: Send + 'static>(
     cx: &Context<P, D>,
     node: &Node,
@@ -25,62 +35,49 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
     state: &State,
     is_provisional: bool,
 ) -> Outcome {
-    let mut wanted = Wanted::default();
-    let result = if cx.is_preview() {
-        preview(cx, node, kind, &mut wanted, is_provisional).await
-    } else {
-        converge(cx, node, kind, &mut wanted, state).await.map(|()| false)
-    };
-    wanted.spared.extend(cx.notes().undeletable.drain());
-    match result {
-        Ok(is_provisional) => Outcome { state: StepState::Ready, wanted, is_provisional },
-        Err(error) => Outcome { state: StepState::NotReady(error), wanted, is_provisional: false },
+    if cx.is_preview() {
+        return preview(cx, node, kind, is_provisional).await;
     }
-}
-
-async fn converge<P: Parent, D: Send + 'static>(
-    cx: &Context<P, D>,
-    node: &Node,
-    kind: &dyn StepKind<P, D>,
-    wanted: &mut Wanted,
-    state: &State,
-) -> Result<()> {
+    let mut wanted = Wanted::default();
     let result = async {
-        let Converged { done, readiness } = kind.converge(cx, wanted).await?;
+        let Converged { done, readiness } = kind.converge(cx, &mut wanted).await?;
         let (parent, now) = (cx.pass().parent(), Instant::now());
         state.deadlines.lock().limit(node, parent, readiness, done.has_changes(), now)?;
         kind.on_success(cx, &done).await
     };
-    match result.await {
+    let result = match result.await {
         Err(error) if is_failure(&error) => {
             wanted.is_complete = false;
             kind.on_error(cx, error).await
         }
         result => result,
-    }
+    };
+    wanted.spared.extend(cx.notes().undeletable.drain());
+    let state = result.map_or_else(StepState::NotReady, |()| StepState::Ready);
+    Outcome { state, wanted, is_provisional: false }
 }
 
-/// Reports what the step would do, and returns whether its outcome is provisional.
+/// Reports what the step would do.
 async fn preview<P: Parent, D: Send + 'static>(
     cx: &Context<P, D>,
     node: &Node,
     kind: &dyn StepKind<P, D>,
-    wanted: &mut Wanted,
     is_provisional: bool,
-) -> Result<bool> {
+) -> Outcome {
+    let mut wanted = Wanted::default();
     let mut preview = empty_preview(cx.pass().parent().key(), &node.name);
     preview.provisional = is_provisional;
-    let result = match kind.preview(cx, wanted, &mut preview).await {
-        Ok(is_steady) => Ok(!is_steady || preview.provisional),
+    let (state, is_provisional) = match kind.preview(cx, &mut wanted, &mut preview).await {
+        Ok(is_steady) => (StepState::Ready, !is_steady || preview.provisional),
         Err(error) => {
             let message = error.to_string();
             // It may fail only for want of what an earlier step has yet to make.
             let error = if is_provisional { Error::wait(&message) } else { error };
             let copy = if error.is_wait() { Error::wait(message) } else { Error::retry(message) };
             preview.stop = Some(error);
-            Err(copy)
+            (StepState::NotReady(copy), false)
         }
     };
     cx.pass().previewed(preview);
-    result
+    Outcome { state, wanted, is_provisional }
 }

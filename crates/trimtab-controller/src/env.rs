@@ -1,4 +1,5 @@
 use std::{
+    collections::BTreeSet,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -8,7 +9,7 @@ use std::{
 
 use kube::core::{Expression, Selector};
 use tokio_util::sync::CancellationToken;
-use trimtab_core::names;
+use trimtab_core::{internal::text::is_label_value, names};
 use trimtab_runtime::{Cache, Kind, Kubernetes, Store};
 
 use crate::{metrics::Metrics, parents::Parents, tasks::Tasks};
@@ -35,6 +36,8 @@ pub struct Env {
     pub metrics: Arc<Metrics>,
     /// The name of this process, in the Lease and in events.
     pub(crate) instance: Arc<str>,
+    /// The field managers that the operator's components choose.
+    pub(crate) managers: Arc<[String]>,
     pub(crate) concurrency: usize,
     pub(crate) resync: Duration,
     pub(crate) leading: CancellationToken,
@@ -59,9 +62,15 @@ impl Env {
         self.tasks.until_stopping(self.leading.cancelled()).await.is_some()
     }
 
-    /// The objects of this kind that carry the operator's label.
+    /// The objects of this kind that carry the operator's label. Earlier releases of embedded
+    /// steps put their field manager there, and an operator that succeeds them must see those too.
     pub(crate) fn children(&self, kind: &Kind) -> Store {
-        let label = Expression::Equal(names::OPERATOR.into(), self.operator.to_string());
+        let managers = self.managers.iter().filter(|manager| is_label_value(manager)).cloned();
+        let values: BTreeSet<_> = managers.chain([self.operator.to_string()]).collect();
+        let label = match values.len() {
+            1 => Expression::Equal(names::OPERATOR.into(), self.operator.to_string()),
+            _ => Expression::In(names::OPERATOR.into(), values),
+        };
         self.cache.store(kind, &label.into())
     }
 }

@@ -4,7 +4,7 @@ use kube::{Client, runtime::controller::Action};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use trimtab_controller::{Error, Pass, Result, internal::PassExt};
-use trimtab_core::Object;
+use trimtab_core::{Object, internal::text::is_label_value};
 use trimtab_runtime::{Kubernetes, Scope};
 
 use crate::{
@@ -39,6 +39,7 @@ pub struct Embedded<P, D = ()> {
     graph: Arc<Graph>,
     callbacks: Callbacks<P, D>,
     cluster: Kubernetes,
+    operator: String,
     manager: String,
     scope: Scope,
     states: Mutex<States>,
@@ -57,8 +58,9 @@ pub struct EmbeddedError(pub Error);
 impl<P: Parent, D: Default + Send + 'static> Reconciler<P, D> {
     /// Turns the steps into something that a kube-rs `Controller`'s reconcile function calls.
     ///
-    /// `name` serves as the operator's name does. Put all embedded steps of one parent into one
-    /// reconciler: it prunes whatever was made under its name and is not desired by its steps.
+    /// `name` serves as the operator's name does. It labels the children, and is the default field
+    /// manager. Put all embedded steps of one parent into one reconciler: it prunes whatever its
+    /// field manager has made for the parent and its steps do not desire.
     ///
     /// # Errors
     ///
@@ -66,11 +68,14 @@ impl<P: Parent, D: Default + Send + 'static> Reconciler<P, D> {
     pub fn embed(mut self, name: &str, client: Client) -> Result<Embedded<P, D>> {
         let manager = self.graph.manager.get_or_insert_with(|| name.to_owned()).clone();
         self.graph.check()?;
+        // Beside a field manager any name is accepted, also one that no label can hold.
+        let operator = if is_label_value(name) { name } else { &manager }.to_owned();
         let states = Mutex::new(States { by_uid: HashMap::new(), last_eviction: Instant::now() });
         Ok(Embedded {
             graph: self.graph.into(),
             callbacks: self.callbacks,
             cluster: Kubernetes::new(client).without_retries(),
+            operator,
             manager,
             scope: Scope::default(),
             states,
@@ -106,7 +111,7 @@ impl<P: Parent, D: Default + Send + 'static> Embedded<P, D> {
             (self.state(uid), object.parse()?, object.is_terminating());
         let pass = Pass::detached(
             self.cluster.clone(),
-            &self.manager,
+            &self.operator,
             &self.manager,
             object,
             self.scope.clone(),

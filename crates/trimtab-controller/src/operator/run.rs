@@ -115,7 +115,7 @@ impl Operator {
         gate: &Gate,
         adapt: fn(Kubernetes) -> Kubernetes,
     ) -> Result<(Kubernetes, Env)> {
-        self.declare()?;
+        let parents = self.declare()?.parents;
         let direct = match &self.client {
             Some(client) => Kubernetes::new(client.clone()),
             None => Kubernetes::infer().await?,
@@ -143,6 +143,7 @@ impl Operator {
             }),
             tasks: Tasks::new(self.concurrency),
             metrics,
+            managers: parents.into_iter().filter_map(|(_, manager)| manager).collect(),
             concurrency: self.concurrency,
             resync: self.resync,
             leading: CancellationToken::new(),

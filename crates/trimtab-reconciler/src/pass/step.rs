@@ -6,7 +6,6 @@ use trimtab_controller::{
     Error, Result,
     internal::{PassExt, empty_preview},
 };
-
 use trimtab_runtime::internal::SharedMemory;
 
 use crate::{

@@ -18,6 +18,7 @@ mod ownership;
 mod preview;
 mod program;
 mod readiness;
+mod relabelling;
 mod replacing;
 mod secrets;
 mod status;

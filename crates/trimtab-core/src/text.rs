@@ -28,7 +28,7 @@ pub fn escape_in_json(json: &str, is_special: impl Fn(char) -> bool) -> String {
 }
 
 /// The first few of `count` names, and how many more there are.
-pub(crate) fn some_of(names: impl Iterator<Item = String>, count: usize) -> String {
+pub fn some_of(names: impl Iterator<Item = String>, count: usize) -> String {
     let more = (count > NAMED).then(|| format!(" and {} more", count - NAMED));
     let named = Vec::from_iter(names.take(NAMED)).join(", ") + &more.unwrap_or_default();
     printable(&named).into_owned()

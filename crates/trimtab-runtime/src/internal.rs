@@ -8,7 +8,7 @@ use trimtab_core::{Object, ObjectKey};
 use crate::{Cached, Error, Event, Kubernetes, Result, Store, refusal::Purpose};
 pub use crate::{
     cache::Writer,
-    converge::{SharedMemory, delete_in_order, spare, with_memory},
+    converge::{SharedMemory, delete_in_order, owned_or_restored, spare, with_memory},
     selector::selects,
 };
 

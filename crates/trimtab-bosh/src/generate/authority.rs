@@ -57,7 +57,7 @@ fn certificate(pem: &Value) -> Option<Certificate> {
     Certificate::from_der(&first_block(pem)?).ok()
 }
 
-/// The content of the first block of a PEM text, which may be a chain, indented, or between comments.
+/// The DER of the first block of a PEM text, which may be a chain, indented, or between comments.
 fn first_block(pem: &Value) -> Option<Vec<u8>> {
     let lines = pem.as_str()?.lines().map(str::trim).filter(|line| !line.is_empty());
     let lines: Vec<_> = lines.skip_while(|line| !line.starts_with("-----BEGIN")).collect();

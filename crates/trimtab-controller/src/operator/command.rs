@@ -11,7 +11,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, ValueEnum};
 use kube::core::Selector;
 use tracing_subscriber::EnvFilter;
 use trimtab_core::{
-    Plan,
+    Action, Change, Plan,
     internal::text::{printable, styled},
     yaml,
 };
@@ -244,7 +244,10 @@ fn signal() -> std::io::Result<impl Future<Output = ()>> {
 fn print_plan(previews: Vec<Preview>) -> Result<u8> {
     let (mut text, mut all, mut failures) = (String::new(), Plan::default(), 0);
     for preview in previews {
-        if preview.plan.has_changes() || preview.stop.is_some() {
+        // What is not desired and stays all the same is named too, with the reason.
+        let is_shown = |it: &&Change| it.action() != Action::Unchanged || it.desired().is_none();
+        let shown = Vec::from_iter(preview.plan.entries().iter().filter(is_shown));
+        if !shown.is_empty() || preview.stop.is_some() {
             let step = if preview.step.is_empty() {
                 String::new()
             } else {
@@ -254,7 +257,7 @@ fn print_plan(previews: Vec<Preview>) -> Result<u8> {
             let local =
                 if preview.local { " (local diff: these credentials may not dry-run)" } else { "" };
             text += &format!("# {}{step}{provisional}{local}\n", preview.parent);
-            text.extend(preview.plan.changed().map(styled));
+            text.extend(shown.into_iter().map(styled));
             if let Some(stop) = &preview.stop {
                 failures += usize::from(!stop.is_wait());
                 text += &format!(

@@ -1,6 +1,7 @@
 use kube::core::Selector;
 use trimtab_controller::{Error, Result, Typed, internal::PassExt};
-use trimtab_core::Object;
+use trimtab_core::{Object, internal::ownership::is_restored, names};
+use trimtab_runtime::internal::owned_or_restored;
 
 use crate::{Child, Context, Handle, Parent};
 
@@ -66,7 +67,8 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     }
 
     /// The live children of an earlier step, by namespace and name. In `plan` they are what that
-    /// step would leave.
+    /// step would leave. Until that step has run, they include those that a backup has restored in
+    /// the parent's namespace.
     ///
     /// # Errors
     ///
@@ -84,18 +86,23 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
                 "it reads the children of step {other}; add `.after({other})`"
             )));
         }
-        let known = self.published().children(index);
-        match known {
-            Some(children) => parse(&children),
-            None => {
-                let mut owned = self
-                    .convergence(|kind| graph.steps[index].children.kinds.contains(kind))
-                    .owned(|_| false)
-                    .await?;
-                owned.retain(|child| graph.step_of(child) == Some(index));
-                parse(&owned)
-            }
+        if let Some(children) = self.published().children(index) {
+            return parse(&children);
         }
+        let convergence = self.convergence(|kind| graph.steps[index].children.kinds.contains(kind));
+        let mut live = owned_or_restored(&convergence, |_| false).await?;
+        live.retain(|child| graph.step_of(child) == Some(index) && !self.may_be_copy(child));
+        parse(&live)
+    }
+
+    /// Whether an object with the parent's marks is more likely a copy than a restored child. A
+    /// hook must see the latter, or it would generate a password or choose a name anew.
+    fn may_be_copy(&self, live: &Object) -> bool {
+        let parent = self.pass().parent();
+        let is_tracked = live.value()["metadata"]["managedFields"].is_array();
+        is_restored(self.owner(), live)
+            && (live.key().namespace != parent.key().namespace
+                || (is_tracked && live.label(names::OWNER) == parent.uid()))
     }
 
     /// The child of an earlier step that makes one.

@@ -4,7 +4,10 @@ use trimtab_controller::{
     Error, Result,
     internal::{PassExt, empty_preview},
 };
-use trimtab_core::{Action, Change, Object, ObjectKey, Plan};
+use trimtab_core::{
+    Action, Change, Object, ObjectKey, Plan,
+    internal::{ownership::is_restored, text::some_of},
+};
 use trimtab_runtime::internal::{delete_in_order, spare};
 
 use crate::{
@@ -23,6 +26,7 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
     let stays = |key: &_| pruning.is_wanted(key) || cx.notes().undeletable.contains(key);
     let mut plan = cx.convergence(|kind| pruning.concerns(kind)).unwanted(stays).await?;
     plan.retain(|change| change.live().is_some_and(|child| pruning.deletes(cx.owner(), child)));
+    report_leftovers(cx, &plan)?;
     if plan.has_changes() {
         spare(&cx.convergence(|_| true), &mut plan).await?;
     }
@@ -35,6 +39,22 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
         delete(cx, callbacks, children).await?;
     }
     Ok(())
+}
+
+/// Names the objects that no step desires and that stay because they are not provably ours. The
+/// condition goes with the first complete pass that finds none.
+fn report_leftovers<P: Parent, D: Send + 'static>(cx: &Context<P, D>, plan: &Plan) -> Result<()> {
+    let live = plan.entries().iter().filter_map(Change::live);
+    let leftovers =
+        Vec::from_iter(live.filter(|it| is_restored(cx.owner(), it) && !it.is_protected()));
+    if leftovers.is_empty() {
+        return Ok(());
+    }
+    let named = some_of(leftovers.iter().map(|it| it.key().to_string()), leftovers.len());
+    let message = format!(
+        "not desired, but restored or copied, and so never pruned: {named}; delete what is not needed"
+    );
+    cx.set_condition("Leftovers", true, "NotProvablyOurs", &message)
 }
 
 pub(super) fn preview<P: Parent, D: Send + 'static>(

@@ -18,7 +18,7 @@ use trimtab_core::{Change, Memory, Object, ObjectKey, Owner, internal::ownership
 pub use self::{
     apply::Applied,
     policy::{Depth, Policy},
-    prune::{delete_in_order, spare},
+    prune::{delete_in_order, owned_or_restored, spare},
 };
 pub(crate) use self::{defer::repair_of, write::check_replacement};
 use crate::{Error, Kind, Kubernetes, Result, Served, Store, cache::Writer};

@@ -36,6 +36,19 @@ pub async fn spare(convergence: &Convergence, plan: &mut Plan) -> Result<()> {
     Ok(())
 }
 
+/// As [`Convergence::owned`], with the objects that are [restored](is_restored).
+///
+/// # Errors
+///
+/// As [`Convergence::owned`].
+pub async fn owned_or_restored(
+    convergence: &Convergence,
+    skip: impl Fn(&ObjectKey) -> bool,
+) -> Result<Vec<Object>> {
+    let accept = |live: &Object| convergence.is_ours(live) || is_restored(&convergence.owner, live);
+    convergence.labelled(skip, accept).await
+}
+
 /// As [`Convergence::prune`], with the caller's way to delete one object. Returns the errors of
 /// the turn that ended it, if any.
 ///
@@ -82,8 +95,8 @@ impl Convergence {
         self.labelled(skip, |live| self.is_ours(live)).await
     }
 
-    /// The objects with the owner's label that `accept` takes, except those that `skip` names.
-    pub(crate) async fn labelled(
+    /// The objects with the owner's marks that `accept` takes, except those that `skip` names.
+    async fn labelled(
         &self,
         skip: impl Fn(&ObjectKey) -> bool,
         accept: impl Fn(&Object) -> bool,
@@ -100,15 +113,27 @@ impl Convergence {
     }
 
     /// The deletes of what is provably the owner's and not `desired`. Children that are marked to
-    /// outlive their parent are never among them.
+    /// outlive their parent are never among them. An object that has only the owner's marks, as
+    /// after a restore, is listed as unchanged.
     ///
     /// # Errors
     ///
     /// As [`owned`](Self::owned).
     pub async fn unwanted(&self, desired: impl Fn(&ObjectKey) -> bool) -> Result<Plan> {
-        let owned = self.owned(desired).await?.into_iter();
+        let owned = owned_or_restored(self, desired).await?.into_iter();
         let unwanted = owned.filter(|live| !live.is_terminating() && !is_kept(&self.owner, live));
-        let mut plan = unwanted.map(Change::delete).collect();
+        let delete = |live: Object| {
+            let is_ours = self.is_ours(&live);
+            let mut change = Change::delete(live);
+            if !is_ours {
+                cancel_delete(
+                    &mut change,
+                    "it is a restored child or a copy of one, and stays".into(),
+                );
+            }
+            change
+        };
+        let mut plan = unwanted.map(delete).collect();
         cancel_unsafe_deletes(&self.owner, &mut plan, &[]);
         Ok(plan)
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use kube::core::{Expression, Selector};
 use trimtab_core::{
-    Action, Change, Claim, Object, ObjectKey, Plan,
+    Action, Change, Object, ObjectKey, Plan,
     internal::{
         changes::{add_note, cancel_delete},
         deletion,
@@ -15,7 +15,8 @@ use trimtab_core::{
 
 use super::{Progress, Set, inventory::StoredInventory};
 use crate::{
-    Convergence, Depth, Error, Kind, Manifests, Policy, Result, Scope, Store, converge::repair_of,
+    Convergence, Depth, Error, Kind, Manifests, Policy, Result, Scope, Store,
+    converge::owned_or_restored, converge::repair_of,
 };
 
 /// A plan, with the state of the cluster that it is based on.
@@ -119,7 +120,7 @@ impl Set {
         prune: bool,
     ) -> Result<()> {
         let desired: HashSet<_> = plan.entries().iter().map(|it| it.key().clone()).collect();
-        for live in self.members(convergence, |key| desired.contains(key)).await? {
+        for live in owned_or_restored(convergence, |key| desired.contains(key)).await? {
             let is_restored = is_restored(convergence.owner(), &live);
             let mut change = Change::delete(live);
             if !prune {
@@ -133,18 +134,6 @@ impl Set {
             plan.extend([change]);
         }
         Ok(())
-    }
-
-    /// The members and the restored objects, except those that `skip` names.
-    pub(super) async fn members(
-        &self,
-        convergence: &Convergence,
-        skip: impl Fn(&ObjectKey) -> bool,
-    ) -> Result<Vec<Object>> {
-        let owner = convergence.owner();
-        convergence
-            .labelled(skip, |live| owner.claim(live) == Claim::Ours || is_restored(owner, live))
-            .await
     }
 
     /// The objects with their final identities, if they can make up this set.

@@ -6,7 +6,9 @@ use tokio::time::Instant;
 use trimtab_core::{Action, Change, ObjectKey, Plan, internal::changes::cancel_delete};
 
 use super::{Progress, Set, inventory::StoredInventory, plan::PlannedRun};
-use crate::{Applied, Convergence, Depth, Error, Manifests, Result, watch};
+use crate::{
+    Applied, Convergence, Depth, Error, Manifests, Result, converge::owned_or_restored, watch,
+};
 
 /// How long a kind gets to become listable after its repair, and how often it is tried.
 const RECOVERY: Duration = Duration::from_secs(30);
@@ -135,7 +137,11 @@ impl Set {
     }
 
     async fn remaining(&self, convergence: &Convergence) -> Result<Vec<ObjectKey>> {
-        Ok(self.members(convergence, |_| false).await?.iter().map(|it| it.key().clone()).collect())
+        Ok(owned_or_restored(convergence, |_| false)
+            .await?
+            .iter()
+            .map(|it| it.key().clone())
+            .collect())
     }
 }
 

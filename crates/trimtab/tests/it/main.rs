@@ -20,6 +20,7 @@ mod program;
 mod readiness;
 mod relabelling;
 mod replacing;
+mod restore;
 mod secrets;
 mod status;
 mod sweep;

@@ -17,7 +17,7 @@
 use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
-use trimtab_core::internal::text::is_domain;
+use trimtab_core::names::is_domain;
 
 use crate::error::{Error, Result};
 use crate::manifest::Manifest;

@@ -7,7 +7,7 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use kube::{Api, api::PostParams};
-use trimtab_core::{Object, internal::text::is_domain};
+use trimtab_core::{Object, names::is_domain};
 use trimtab_runtime::internal::explain;
 
 use crate::{env::Env, report::clip};

@@ -59,7 +59,7 @@ pub mod ownership {
 pub mod text {
     pub use crate::{
         change::styled,
-        text::{escape_in_json, is_domain, is_label_value, is_qualified_name, printable, some_of},
+        text::{escape_in_json, is_label_value, is_qualified_name, printable, some_of},
         yaml::document::item_lines,
     };
 }

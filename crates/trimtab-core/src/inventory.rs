@@ -7,8 +7,9 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Error, Object, ObjectKey, Owner, names,
-    text::{is_domain, is_label_value},
+    Error, Object, ObjectKey, Owner,
+    names::{self, is_domain},
+    text::is_label_value,
 };
 
 const TOOLING: &str = "applyset.kubernetes.io/tooling";

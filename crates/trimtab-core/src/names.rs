@@ -28,3 +28,14 @@ pub const SET: &str = "trimtab.dev/set";
 pub const SET_ID: &str = "applyset.kubernetes.io/id";
 /// The annotation that client-side `kubectl apply` leaves behind.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// Whether `text` is a lower-case DNS name, as API groups and most object names are.
+pub fn is_domain(text: &str) -> bool {
+    let part = |part: &str| {
+        !part.is_empty()
+            && !part.starts_with('-')
+            && !part.ends_with('-')
+            && part.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+    };
+    text.len() <= 253 && text.split('.').all(part)
+}

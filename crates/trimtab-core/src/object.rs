@@ -4,9 +4,10 @@ use serde::{Serialize, Serializer, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use crate::{
-    Error, ObjectKey, names,
+    Error, ObjectKey,
+    names::{self, is_domain},
     redact::is_meant_as_secret,
-    text::{is_domain, printable},
+    text::printable,
 };
 
 /// What the server writes into `metadata` for its own purposes.

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use crate::names::is_domain;
+
 /// How many fields or objects a message names.
 const NAMED: usize = 8;
 
@@ -48,15 +50,4 @@ pub fn is_label_value(text: &str) -> bool {
 pub fn is_qualified_name(text: &str) -> bool {
     let (prefix, name) = text.split_once('/').unwrap_or(("x", text));
     is_domain(prefix) && !name.is_empty() && is_label_value(name)
-}
-
-/// Whether `text` is a lower-case DNS name, as API groups and most object names are.
-pub fn is_domain(text: &str) -> bool {
-    let part = |part: &str| {
-        !part.is_empty()
-            && !part.starts_with('-')
-            && !part.ends_with('-')
-            && part.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
-    };
-    text.len() <= 253 && text.split('.').all(part)
 }

@@ -7,7 +7,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
 use kube::core::ApiResource;
 use serde::de::DeserializeOwned;
-use trimtab_core::internal::text::is_domain;
+use trimtab_core::names::is_domain;
 
 use crate::{Error, Kind, Kubernetes, Result, Served, contention::Contention, refusal::Purpose};
 

@@ -10,6 +10,7 @@ mod delete;
 mod discovery;
 mod error;
 mod follow;
+// Only for trimtab's other crates, which pin this one's exact version.
 #[doc(hidden)]
 pub mod internal;
 mod kind;

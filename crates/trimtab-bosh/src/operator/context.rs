@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Api, ResourceExt};
 use serde::Serialize;
 use trimtab_controller::{Error, Result, Typed};
-use trimtab_core::{Object, internal::text::is_domain};
+use trimtab_core::{Object, names::is_domain};
 
 use super::{BOSHDeployment, group::Group, image::ImageTemplate, owner, variables::Variables};
 use crate::{Interpolated, JobSpecs, Template, error::invalid};

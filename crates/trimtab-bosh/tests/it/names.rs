@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use serde_json::json;
 use trimtab_bosh::names;
-use trimtab_core::internal::text::is_domain;
+use trimtab_core::names::is_domain;
 
 use crate::{assert_refused, seeded, template, typed};
 

@@ -13,7 +13,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use kube::{Client, core::Selector};
 use tokio::net::TcpListener;
-use trimtab_core::internal::text::{is_domain, is_label_value};
+use trimtab_core::{internal::text::is_label_value, names::is_domain};
 use trimtab_runtime::Scope;
 
 #[cfg(feature = "cli")]

@@ -21,7 +21,7 @@ use k8s_openapi::api::{
 };
 use trimtab::{
     Error, Result,
-    core::internal::text::is_domain,
+    core::names::is_domain,
     syncer::{Driver, IngressSyncer},
 };
 

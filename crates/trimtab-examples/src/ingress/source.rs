@@ -13,7 +13,7 @@ use k8s_openapi::api::{
 use kube::{ResourceExt, core::Expression};
 use trimtab::{
     Result,
-    core::internal::text::is_domain,
+    core::names::is_domain,
     syncer::{Context, IngressSyncer, Keep, Source},
 };
 

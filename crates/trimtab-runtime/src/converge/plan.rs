@@ -7,8 +7,9 @@ use trimtab_core::{
         deletion::{contains, is_container},
         handover::{MANIFEST_MANAGERS, has_manager},
         ownership::{has_applied_unmarked, is_restored},
-        text::{is_domain, printable},
+        text::printable,
     },
+    names::is_domain,
 };
 
 use super::{

@@ -10,8 +10,8 @@ use std::{fmt, sync::Arc, time::Duration};
 use kube::core::Expression;
 use trimtab_core::{
     Change, Claim, Plan,
-    internal::{ownership::Inventory, text::is_domain},
-    names,
+    internal::ownership::Inventory,
+    names::{self, is_domain},
 };
 
 use self::inventory::StoredInventory;

@@ -8,7 +8,7 @@ use trimtab_controller::{
     Error, Result,
     internal::{Env, Parents},
 };
-use trimtab_core::internal::text::is_domain;
+use trimtab_core::names::is_domain;
 use trimtab_runtime::Kind;
 
 /// Leaves room for the hash within a DNS label.

@@ -79,6 +79,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         // Boxed, or every pass would move the large state of writes that few of them make.
         let applied = Box::pin(self.convergence(|_| true).apply(plan)).await;
         applied.done.changed().for_each(|change| pass.changed(self.step_name(), change));
+        self.notes().has_changed |= applied.done.has_changes();
         applied.result?;
         Ok(applied.done)
     }

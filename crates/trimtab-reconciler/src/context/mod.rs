@@ -54,6 +54,8 @@ pub(crate) struct Notes {
     pub(crate) proposed_deletes: Vec<ObjectKey>,
     /// The children that `delete` has refused to delete.
     pub(crate) undeletable: HashSet<ObjectKey>,
+    /// Whether `apply` has changed anything, even if it then waited for an early stage.
+    pub(crate) has_changed: bool,
     /// In a preview: `plan` was not allowed to dry-run.
     pub(crate) is_local: bool,
 }

@@ -38,7 +38,10 @@ impl Deadlines {
             it["reason"] == TIMED_OUT && is_same_wait(it["observedGeneration"].as_i64())
         });
         match timeout.checked_sub(now - since).filter(|left| !left.is_zero() && !was_reported) {
-            Some(left) => Err(wait.after(left)),
+            Some(left) => {
+                let delay = wait.delay().map_or(left, |asked| asked.min(left));
+                Err(wait.after(delay))
+            }
             None => {
                 let timeout = humantime::format_duration(timeout);
                 let late = Error::permanent(format!("not ready after {timeout}: {wait}"));

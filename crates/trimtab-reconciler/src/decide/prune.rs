@@ -42,10 +42,13 @@ impl<'a> Pruning<'a> {
         steps.filter(|(_, outcome)| !outcome.wanted.is_complete).map(|(node, _)| &node.children)
     }
 
-    /// Until the steps after its own are ready, their old Pods may still use a replaced child.
+    /// Until the steps after its own are applied and ready, their old Pods may still use a
+    /// replaced child. A step whose failure was swallowed is ready, and may not be applied.
     fn is_in_use(&self, child: &Object) -> bool {
         let Some(step) = self.graph.step_of(child) else { return false };
         let mut outcomes = self.outcomes.iter().enumerate();
-        outcomes.any(|(later, outcome)| !outcome.is_ready() && self.graph.follows(later, step))
+        outcomes.any(|(later, outcome)| {
+            !(outcome.is_ready() && outcome.wanted.is_complete) && self.graph.follows(later, step)
+        })
     }
 }

@@ -9,6 +9,9 @@ use crate::graph::Graph;
 /// How many unready children a condition names.
 const NAMED: usize = 3;
 
+/// The reason of a wait for readiness.
+pub(crate) const PROGRESSING: &str = "Progressing";
+
 /// Goes on if all children are ready, stalls if one has failed, and waits otherwise.
 pub(crate) fn require_ready(children: &[(&ObjectKey, Readiness)]) -> Result<()> {
     let describe = |wanted: fn(&Readiness) -> bool| {
@@ -21,7 +24,7 @@ pub(crate) fn require_ready(children: &[(&ObjectKey, Readiness)]) -> Result<()> 
         return Err(Error::permanent(failed).with_reason("ChildFailed"));
     }
     describe(|state| *state != Readiness::Ready)
-        .map_or(Ok(()), |late| Err(Error::wait(late).with_reason("Progressing")))
+        .map_or(Ok(()), |late| Err(Error::wait(late).with_reason(PROGRESSING)))
 }
 
 /// The reason and the message of a step's condition, which holds if the step is ready.

@@ -183,6 +183,7 @@ fn a_child_is_pruned_only_when_no_step_can_need_it() {
         ("another step of its kind waits before applying", "config", "ready ready ready waits", false),
         ("another step of its kind is not ready", "config", "ready ready ready progresses", true),
         ("the next step is not ready", "config", "ready progresses off", false),
+        ("the next step's failure was swallowed", "config", "ready swallows", false),
         ("the next but one is not ready", "config", "ready off progresses", false),
         ("the later steps are switched off", "config", "ready off off", true),
         ("only an earlier step is not ready", "web", "progresses off off", true),

@@ -10,7 +10,10 @@ use crate::{
     Context, Parent, Step,
     callbacks::{Call, Converged, StepKind},
     child::to_objects,
-    decide::{outcome::Wanted, report::require_ready},
+    decide::{
+        outcome::Wanted,
+        report::{PROGRESSING, require_ready},
+    },
     default_hook::is_written,
 };
 
@@ -35,7 +38,13 @@ impl<P: Parent, D: Send + 'static, S: Step<P, D>> StepKind<P, D> for ChildStep<S
             }
             record_edits(cx, &plan, wanted);
 
-            let mut done = self.0.apply(cx, plan).await?;
+            let mut done = match self.0.apply(cx, plan).await {
+                // An early stage is not ready, and the step's deadline applies to that too.
+                Err(wait) if wait.is_wait() && wait.reason() == PROGRESSING => {
+                    return Ok(Converged { done: Plan::default(), readiness: Err(wait) });
+                }
+                done => done?,
+            };
             done.retain(|change| change.desired().is_some());
             live.extend(stored(&done));
             publish(cx, desired.iter().filter_map(|key| live.get(key).cloned()).collect(), wanted);

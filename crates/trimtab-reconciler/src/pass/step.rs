@@ -41,7 +41,8 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
     let result = async {
         let Converged { done, readiness } = kind.converge(cx, &mut wanted).await?;
         let (parent, now) = (cx.pass().parent(), Instant::now());
-        state.deadlines.lock().limit(node, parent, readiness, done.has_changes(), now)?;
+        let has_changed = done.has_changes() || cx.notes().has_changed;
+        state.deadlines.lock().limit(node, parent, readiness, has_changed, now)?;
         kind.on_success(cx, &done).await
     };
     let result = match result.await {

@@ -1,5 +1,7 @@
 //! The default readiness, as steps see it.
 
+use std::time::Duration;
+
 use k8s_openapi::api::{batch::v1::Job, core::v1::ConfigMap};
 use serde_json::json;
 use trimtab::{core::names, prelude::*};
@@ -63,4 +65,29 @@ async fn a_child_without_a_status_names_the_annotation_that_makes_it_ready() {
     world.reports::<Kiln>("big", "Ready", "trimtab.dev/ready-when=exists").await;
     world.edit::<Kiln>("big", json!({"spec": {"note": "exists"}})).await;
     world.ready::<Kiln>("big").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_deadline_applies_to_an_early_stage_that_is_never_ready() {
+    struct Staged;
+
+    impl trimtab::Step<Kiln> for Staged {
+        type Child = ConfigMap;
+
+        async fn desired(&self, cx: &Context<Kiln>) -> trimtab::Result<Vec<ConfigMap>> {
+            Ok(maps(cx.parent()))
+        }
+
+        async fn apply(&self, cx: &Context<Kiln>, plan: Plan) -> trimtab::Result<Plan> {
+            cx.apply_in_stages(plan, |change| change.key().name.clone()).await
+        }
+    }
+
+    let (world, mut kilns) = (World::new().await, Reconciler::new());
+    let never = |_: &ConfigMap| Readiness::Progressing("cold".into());
+    kilns.add(step("maps", Staged).ready_when(never).ready_within(Duration::from_millis(200)));
+    let _running = world.start(kilns).await;
+    world.kiln("k", &["canary", "rest"]).await;
+    world.reports::<Kiln>("k", "Stalled", "True TimedOut").await;
+    assert!(!world.has::<ConfigMap>("rest").await);
 }

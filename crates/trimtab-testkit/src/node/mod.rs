@@ -1,4 +1,4 @@
-//! A stand-in for the scheduler, the kubelet and a volume provisioner.
+//! A stand-in for the scheduler, the kubelet and a CSI driver.
 
 mod pod;
 mod rules;
@@ -34,14 +34,17 @@ pub(crate) async fn start(node: Node, credentials: Credentials) -> Result<Backgr
 async fn serve(node: Node, client: Client) {
     let config = controller::Config::default().concurrency(16);
     let all = watcher::Config::default;
+    let context = Arc::new((client.clone(), node.clone()));
 
     let pods = Controller::new(Api::<Pod>::all(client.clone()), all())
         .with_config(config.clone())
         .reconcile_all_on(node.changes())
-        .run(pod::reconcile, retry, Arc::new((client.clone(), node)));
-    let claims = Controller::new(Api::<PersistentVolumeClaim>::all(client.clone()), all());
+        .run(pod::reconcile, retry, context.clone());
+    let claims = Controller::new(Api::<PersistentVolumeClaim>::all(client.clone()), all())
+        .with_config(config)
+        .reconcile_all_on(node.changes())
+        .run(volume::reconcile, retry, context);
     let volumes = Arc::new(Api::<PersistentVolume>::all(client.clone()));
-    let claims = claims.with_config(config).run(volume::provision, retry, volumes.clone());
     let volumes = Controller::new(Api::all(client), all()).run(volume::reclaim, retry, volumes);
     tokio::join!(pods.count(), claims.count(), volumes.count());
 }

@@ -35,7 +35,7 @@ pub(super) async fn reconcile(pod: Arc<Pod>, cx: Arc<(Client, Node)>) -> kube::R
     let Some(spec) = &pod.spec else { return Ok(Action::await_change()) };
     let terminating = pod.metadata.deletion_timestamp.is_some();
     let current = current(&pod);
-    let next = next(&pod, spec, current, node.outcome(&pod));
+    let next = next(&pod, spec, current, node.outcome(&*pod));
 
     if spec.node_name.is_none() && !terminating {
         if spec.scheduling_gates.as_ref().is_none_or(Vec::is_empty) {

@@ -1,7 +1,6 @@
 //! What a test has chosen to happen to its Pods.
 
 use futures::{Stream, stream};
-use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use tokio::sync::watch;
 
@@ -10,8 +9,8 @@ const OUTCOME: &str = "testkit.trimtab.dev/outcome";
 /// Decides what becomes of Pods. No container runs.
 ///
 /// By default a Pod becomes Running and Ready, the Pod of a Job succeeds, a terminating Pod goes
-/// away, and a PersistentVolumeClaim is bound. The real controllers do the rest, so Deployments,
-/// StatefulSets and DaemonSets roll out, and Jobs complete.
+/// away, and a PersistentVolumeClaim is bound and expanded. The real controllers do the rest, so
+/// Deployments, StatefulSets and DaemonSets roll out, and Jobs complete.
 ///
 /// The annotation `testkit.trimtab.dev/outcome` on a Pod, with the value `hold` or `fail`, has the
 /// effect of the method of that name. The methods take precedence, and the latest call wins.
@@ -50,6 +49,8 @@ pub(super) enum Outcome {
 
 impl Node {
     /// Keeps Pods whose name starts with `name_prefix` pending. Those that have started stay so.
+    ///
+    /// A claim with such a name is still bound, but its expansion waits.
     pub fn hold(&self, namespace: &str, name_prefix: &str) {
         self.set(namespace, name_prefix, Outcome::Hold);
     }
@@ -74,11 +75,11 @@ impl Node {
         });
     }
 
-    pub(super) fn outcome(&self, pod: &Pod) -> Outcome {
-        let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
+    pub(super) fn outcome(&self, object: &impl ResourceExt) -> Outcome {
+        let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
         let rules = self.rules.borrow();
         let rule = rules.iter().rfind(|r| r.namespace == namespace && name.starts_with(&r.prefix));
-        match (rule, pod.annotations().get(OUTCOME).map(String::as_str)) {
+        match (rule, object.annotations().get(OUTCOME).map(String::as_str)) {
             (Some(rule), _) => rule.outcome,
             (None, Some("hold")) => Outcome::Hold,
             (None, Some("fail")) => Outcome::Fail,

@@ -3,10 +3,11 @@ use k8s_openapi::api::{
     apps::v1::{DaemonSet, Deployment, StatefulSet},
     batch::v1::Job,
     core::v1::{PersistentVolume, PersistentVolumeClaim, Pod},
+    storage::v1::StorageClass,
 };
-use kube::Api;
+use kube::{Api, api::Patch};
 use serde_json::{Value, json};
-use trimtab_testkit::{until, until_gone};
+use trimtab_testkit::{eventually, until, until_gone};
 
 use crate::fixtures::{Sandbox, create};
 
@@ -72,6 +73,40 @@ async fn a_stateful_set_gets_volumes_which_go_with_their_claims() -> Result<()> 
     claims.delete("data-db-1", &Default::default()).await?;
     let volume = claim.spec.unwrap().volume_name.unwrap();
     until_gone(&Api::<PersistentVolume>::all(sandbox.cluster.client()), &volume).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_claim_grows_with_its_request_unless_it_is_held() -> Result<()> {
+    let sandbox = Sandbox::new().await?;
+    let (client, class) = (sandbox.cluster.client(), &sandbox.namespace);
+    let expandable = json!({"provisioner": "example.com/disk", "allowVolumeExpansion": true});
+    create(&Api::<StorageClass>::all(client.clone()), class, expandable).await?;
+    let claims = sandbox.api::<PersistentVolumeClaim>();
+    let status = |claim: &PersistentVolumeClaim| json!(claim.status);
+    let request = |size| json!({"spec": {"resources": {"requests": {"storage": size}}}});
+
+    sandbox.cluster.node().hold(&sandbox.namespace, "held");
+    for name in ["held", "free"] {
+        let mut claim = request("1Gi");
+        claim["spec"]["accessModes"] = json!(["ReadWriteOnce"]);
+        claim["spec"]["storageClassName"] = json!(class);
+        create(&claims, name, claim).await?;
+        until(&claims, name, |claim| status(claim)["phase"] == "Bound").await;
+        // Admission finds the class in a cache.
+        let (params, grow) = (Default::default(), Patch::Merge(request("2Gi")));
+        eventually("a larger request", || claims.patch(name, &params, &grow)).await;
+    }
+    until(&claims, "free", |claim| status(claim)["capacity"]["storage"] == "2Gi").await;
+    let held = until(&claims, "held", |it| status(it)["conditions"][0]["type"] == "Resizing").await;
+    assert_eq!(status(&held)["capacity"]["storage"], "1Gi");
+
+    sandbox.cluster.node().release(&sandbox.namespace, "held");
+    let grown = until(&claims, "held", |claim| status(claim)["capacity"]["storage"] == "2Gi").await;
+    assert_eq!(status(&grown)["conditions"], Value::Null);
+    let volume = grown.spec.unwrap().volume_name.unwrap();
+    let volume = Api::<PersistentVolume>::all(client).get(&volume).await?;
+    assert_eq!(json!(volume.spec)["capacity"]["storage"], "2Gi");
     Ok(())
 }
 

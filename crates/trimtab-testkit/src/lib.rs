@@ -1,7 +1,7 @@
 //! A real Kubernetes control plane for the tests of any kube-rs operator.
 //!
 //! - [`Cluster`] runs etcd, kube-apiserver and kube-controller-manager on loopback, with a stand-in
-//!   [`Node`] so that workloads roll out.
+//!   [`Node`] so that workloads roll out. Given an [`Image`], the node runs real programs.
 //! - [`Tap`] counts the requests of a client, and injects [`Fault`]s into them.
 //! - [`eventually`], [`until`] and [`until_gone`] wait without sleeping.
 //! - [`Snapshot`] is the contents of a namespace, without what differs from run to run.
@@ -34,6 +34,7 @@ mod cluster;
 mod error;
 mod node;
 mod probe;
+mod process;
 mod seed;
 mod snapshot;
 mod sweep;
@@ -42,7 +43,7 @@ mod wait;
 
 pub use cluster::{AuditEntry, Cluster, ClusterBuilder, Identity};
 pub use error::{BoxError, Error, Result};
-pub use node::Node;
+pub use node::{Image, Node};
 pub use seed::Seed;
 pub use snapshot::Snapshot;
 pub use sweep::{Run, Sweep, SweepReport};

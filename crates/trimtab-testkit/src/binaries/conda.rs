@@ -16,6 +16,13 @@ pub(super) fn install(path: &[PathBuf], version: Version, prefix: &Path) -> io::
     create(path, &["etcd", &server, &client], prefix)
 }
 
+/// Refuses what the installer would read as an option, a path or another channel.
+pub(super) fn check(package: &str, punctuation: &str) -> io::Result<()> {
+    let valid = package.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && package.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c));
+    if valid { Ok(()) } else { Err(io::Error::other("invalid package name")) }
+}
+
 pub(super) fn create(path: &[PathBuf], packages: &[&str], prefix: &Path) -> io::Result<()> {
     let installer = ["micromamba", "mamba", "conda"]
         .into_iter()

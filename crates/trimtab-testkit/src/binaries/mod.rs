@@ -1,4 +1,4 @@
-//! Finding, and if need be installing, the programs of a control plane.
+//! Finding, and if need be installing, the programs of a control plane and of Pods.
 
 mod conda;
 mod program;
@@ -15,8 +15,13 @@ use std::{
     process::Command,
 };
 
-use self::program::{APISERVER, CONTROLLER_MANAGER, ETCD, KUBECTL, run, which};
-pub(crate) use self::version::Version;
+use sha2::{Digest, Sha256};
+
+use self::program::{APISERVER, CONTROLLER_MANAGER, ETCD, KUBECTL};
+pub(crate) use self::{
+    program::{run, which},
+    version::Version,
+};
 use crate::{Error, Result};
 
 /// Written last, so that an interrupted installation is never used.
@@ -101,16 +106,25 @@ impl Sources {
         Err(Error::NoBinaries { version: version.to_string(), tried })
     }
 
-    /// A program whose conda-forge package has its name. Blocks while it is installed.
-    pub(crate) fn locate_program(&self, name: &str) -> io::Result<PathBuf> {
+    /// A program from `PATH`, or else from its conda-forge package. Blocks while it is installed.
+    pub(crate) fn locate_program(&self, name: &str, package: &str) -> io::Result<PathBuf> {
         if let Ok(program) = which(&self.path, name) {
             return Ok(program);
         }
-        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
-            return Err(io::Error::other("invalid package name"));
-        }
-        let install = |prefix: &Path| conda::create(&self.path, &[name], prefix);
-        self.cached(&format!("program-{name}"), |bin| which(bin, name), &install)
+        conda::check(package, "-_")?;
+        let install = |prefix: &Path| conda::create(&self.path, &[package], prefix);
+        self.cached(&format!("program-{package}"), |bin| which(bin, name), &install)
+    }
+
+    /// The prefix of a conda-forge package such as `ruby=3`. Blocks while it is installed.
+    pub(crate) fn locate_package(&self, spec: &str) -> io::Result<PathBuf> {
+        conda::check(spec, "-_.=<>!~*,|+ ")?;
+        // A version constraint has characters that do not belong in a path.
+        let name: String = spec.chars().take_while(char::is_ascii_alphanumeric).collect();
+        let hash: String = Sha256::digest(spec)[..6].iter().map(|it| format!("{it:02x}")).collect();
+        let entry = format!("package-{name}-{hash}");
+        self.cached(&entry, |_| Ok(()), &|prefix| conda::create(&self.path, &[spec], prefix))?;
+        fs::canonicalize(self.cache.join(entry))
     }
 
     /// What `find` finds in the cache's entry `name`, which is installed first if need be.
@@ -147,6 +161,13 @@ impl Sources {
         }
         found
     }
+}
+
+/// Runs `locate`, which may install for minutes, off the async threads.
+pub(crate) async fn in_background<T: Send + 'static>(
+    locate: impl FnOnce(&Sources) -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(move || locate(&Sources::from_env())).await?
 }
 
 fn remove(directory: &Path) -> io::Result<()> {

@@ -11,14 +11,14 @@ pub(super) const APISERVER: &str = "kube-apiserver";
 pub(super) const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 pub(super) const KUBECTL: &str = "kubectl";
 
-pub(super) fn which(directories: &[PathBuf], name: &str) -> io::Result<PathBuf> {
+pub(crate) fn which(directories: &[PathBuf], name: &str) -> io::Result<PathBuf> {
     let found =
         directories.iter().map(|directory| directory.join(name)).find(|path| path.is_file());
     std::path::absolute(found.ok_or_else(|| io::Error::other(format!("no {name}")))?)
 }
 
 /// Runs a command to its end, and returns what it printed.
-pub(super) fn run(command: &mut Command) -> io::Result<String> {
+pub(crate) fn run(command: &mut Command) -> io::Result<String> {
     let program = command.get_program().to_string_lossy().into_owned();
     let output = command
         .stdin(Stdio::null())

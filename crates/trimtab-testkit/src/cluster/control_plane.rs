@@ -18,9 +18,14 @@ use super::{
     audit,
     credentials::{Credentials, SYSTEM_USER, random_token},
     flags::{self, Ports},
-    process::{Server, Workdir},
 };
-use crate::{Error, Result, binaries::Binaries, error::Action, wait::poll};
+use crate::{
+    Error, Result,
+    binaries::Binaries,
+    error::Action,
+    process::{Server, Workdir},
+    wait::poll,
+};
 
 /// A server that fails is noticed at once, so this only has to cover an overloaded machine.
 const STARTUP: Duration = Duration::from_secs(300);

@@ -4,8 +4,8 @@ use kube::{Client, Config};
 use serde_json::json;
 use trimtab_client::Connection;
 
-use super::{flags, process::Workdir};
-use crate::{Result, error::Action};
+use super::flags;
+use crate::{Result, error::Action, process::Workdir};
 
 /// The user of the controller manager and the stand-in node.
 pub(super) const SYSTEM_USER: &str = "testkit:system";

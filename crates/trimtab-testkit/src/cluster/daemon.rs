@@ -1,7 +1,11 @@
 use std::path::PathBuf;
 
-use super::process::{Server, Workdir};
-use crate::{Result, binaries::Sources, error::Action};
+use crate::{
+    Result,
+    binaries::in_background,
+    error::Action,
+    process::{Server, Workdir},
+};
 
 /// A server that the operator under test talks to, such as a proxy or a database.
 ///
@@ -30,8 +34,7 @@ impl Daemon {
     ///
     /// If it is not there and cannot be installed.
     pub async fn install(name: &'static str) -> Result<Self> {
-        let locate = tokio::task::spawn_blocking(move || Sources::from_env().locate_program(name));
-        let program = (locate.await.unwrap_or_else(|error| Err(error.into())))
+        let program = (in_background(move |sources| sources.locate_program(name, name)).await)
             .action(format_args!("find or install {name}; put it on PATH"))?;
         let dir = Workdir::new().action("make a temporary directory")?;
         Ok(Self { server: Server::new(name, &program, Vec::new(), &dir), dir })

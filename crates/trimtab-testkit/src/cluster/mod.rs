@@ -7,7 +7,6 @@ mod credentials;
 mod daemon;
 mod flags;
 mod identity;
-mod process;
 pub(crate) mod restore;
 
 use std::{
@@ -136,7 +135,7 @@ impl Cluster {
         command
     }
 
-    /// The stand-in node, to make Pods fail or wait.
+    /// The stand-in node, to make Pods fail, wait or run real programs.
     pub fn node(&self) -> &Node {
         &self.0.node
     }

@@ -1,7 +1,13 @@
 //! A stand-in for the scheduler, the kubelet and a CSI driver.
 
+mod handle;
+mod image;
+mod kubelet;
+mod network;
 mod pod;
+mod removal;
 mod rules;
+mod sandbox;
 mod volume;
 
 use std::{sync::Arc, time::Duration};
@@ -20,7 +26,7 @@ use kube::{
 use serde_json::json;
 
 use self::pod::NODE_NAME;
-pub use self::rules::Node;
+pub use self::{handle::Node, image::Image};
 use crate::{Result, background::Background, cluster::Credentials, error::Action as _};
 
 /// Registers the node, and serves it until the result is dropped.
@@ -38,15 +44,17 @@ async fn serve(node: Node, client: Client) {
 
     let pods = Controller::new(Api::<Pod>::all(client.clone()), all())
         .with_config(config.clone())
-        .reconcile_all_on(node.changes())
+        .reconcile_all_on(node.rules.changes())
         .run(pod::reconcile, retry, context.clone());
     let claims = Controller::new(Api::<PersistentVolumeClaim>::all(client.clone()), all())
         .with_config(config)
-        .reconcile_all_on(node.changes())
+        .reconcile_all_on(node.rules.changes())
         .run(volume::reconcile, retry, context);
     let volumes = Arc::new(Api::<PersistentVolume>::all(client.clone()));
-    let volumes = Controller::new(Api::all(client), all()).run(volume::reclaim, retry, volumes);
-    tokio::join!(pods.count(), claims.count(), volumes.count());
+    let volumes =
+        Controller::new(Api::all(client.clone()), all()).run(volume::reclaim, retry, volumes);
+    let programs = async { node.started_kubelet().await.serve(&client).await };
+    tokio::join!(pods.count(), claims.count(), volumes.count(), programs);
 }
 
 fn retry<K, C>(_: Arc<K>, _: &kube::Error, _: Arc<C>) -> Action {

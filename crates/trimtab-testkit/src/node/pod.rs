@@ -1,4 +1,4 @@
-//! Moves a Pod through the states that a scheduler and a kubelet would report.
+//! Schedules a Pod, and unless it runs programs, reports the states that a kubelet would.
 
 use std::sync::Arc;
 
@@ -7,14 +7,10 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Time,
     jiff::Timestamp,
 };
-use kube::{
-    Api, Client, ResourceExt,
-    api::{DeleteParams, Patch, Preconditions},
-    runtime::controller::Action,
-};
+use kube::{Api, Client, ResourceExt, api::Patch, runtime::controller::Action};
 use serde_json::{Value, json};
 
-use super::rules::{Node, Outcome};
+use super::{handle::Node, removal, rules::Outcome};
 
 pub(super) const NODE_NAME: &str = "testkit";
 
@@ -33,9 +29,12 @@ pub(super) async fn reconcile(pod: Arc<Pod>, cx: Arc<(Client, Node)>) -> kube::R
     let pods = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
     let name = pod.name_any();
     let Some(spec) = &pod.spec else { return Ok(Action::await_change()) };
+    if node.kubelet().is_some_and(|kubelet| kubelet.owns(&pod)) {
+        return Ok(Action::await_change());
+    }
     let terminating = pod.metadata.deletion_timestamp.is_some();
     let current = current(&pod);
-    let next = next(&pod, spec, current, node.outcome(&*pod));
+    let next = next(&pod, spec, current, node.rules.outcome(&*pod));
 
     if spec.node_name.is_none() && !terminating {
         if spec.scheduling_gates.as_ref().is_none_or(Vec::is_empty) {
@@ -54,10 +53,8 @@ pub(super) async fn reconcile(pod: Arc<Pod>, cx: Arc<(Client, Node)>) -> kube::R
             "status": status(&pod, spec, next),
         });
         pods.patch_status(&name, &Default::default(), &Patch::Strategic(patch)).await?;
-    } else if terminating && pod.metadata.deletion_grace_period_seconds != Some(0) {
-        let same_pod = Preconditions { uid: pod.uid(), resource_version: None };
-        pods.delete(&name, &DeleteParams::default().grace_period(0).preconditions(same_pod))
-            .await?;
+    } else {
+        removal::finish(&pods, &pod).await?;
     }
     Ok(Action::await_change())
 }

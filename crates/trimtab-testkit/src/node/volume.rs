@@ -14,7 +14,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::rules::{Node, Outcome};
+use super::{handle::Node, rules::Outcome};
 
 /// No such driver exists, so nothing on this machine is ever mounted or removed.
 const DRIVER: &str = "testkit.trimtab.dev";
@@ -25,7 +25,7 @@ pub(super) async fn reconcile(
 ) -> kube::Result<Action> {
     let (client, node) = &*cx;
     provision(&claim, client).await?;
-    expand(&claim, client, node.outcome(&*claim)).await?;
+    expand(&claim, client, node.rules.outcome(&*claim)).await?;
     Ok(Action::await_change())
 }
 

@@ -5,6 +5,7 @@ mod cluster;
 mod fixtures;
 mod manual;
 mod node;
+mod programs;
 mod snapshot;
 mod sweep;
 mod tap;

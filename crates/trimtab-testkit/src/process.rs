@@ -27,10 +27,11 @@ kill "$watcher" 2>/dev/null
 wait
 "#;
 
-/// Removes a directory once the test process and every supervisor have closed its input.
-const CLEANUP: &str = r#"read -r _; rm -rf -- "$1""#;
+/// Removes a directory once the test process and every supervisor have closed its input. A
+/// container may have left a read-only directory in it.
+const CLEANUP: &str = r#"read -r _; rm -rf -- "$1" || { chmod -R u+rwx "$1"; rm -rf -- "$1"; }"#;
 
-fn script(name: &str, text: &str) -> Command {
+pub(crate) fn script(name: &str, text: &str) -> Command {
     let mut command = Command::new("/bin/sh");
     command.args(["-c", text, name]).process_group(0);
     command
@@ -38,14 +39,14 @@ fn script(name: &str, text: &str) -> Command {
 
 /// A private temporary directory.
 #[derive(Debug)]
-pub(super) struct Workdir {
+pub(crate) struct Workdir {
     path: PathBuf,
     cleanup: Child,
     in_use: Option<PipeWriter>,
 }
 
 impl Workdir {
-    pub(super) fn new() -> io::Result<Self> {
+    pub(crate) fn new() -> io::Result<Self> {
         let directory = tempfile::Builder::new()
             .prefix("trimtab-")
             .permissions(Permissions::from_mode(0o700))
@@ -60,17 +61,22 @@ impl Workdir {
         Ok(Self { path: directory.keep(), cleanup, in_use: Some(writer) })
     }
 
-    pub(super) fn join(&self, name: &str) -> PathBuf {
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn join(&self, name: &str) -> PathBuf {
         self.path.join(name)
     }
 
-    pub(super) fn write(&self, name: &str, contents: &str) -> Result<PathBuf> {
+    pub(crate) fn write(&self, name: &str, contents: &str) -> Result<PathBuf> {
         let path = self.join(name);
         fs::write(&path, contents).action(format_args!("write {}", path.display()))?;
         Ok(path)
     }
 
-    fn cleanup_pipe(&self) -> io::Result<Stdio> {
+    /// The directory stays for as long as a process has this open.
+    pub(crate) fn cleanup_pipe(&self) -> io::Result<Stdio> {
         self.in_use.as_ref().map_or(Ok(Stdio::null()), |pipe| Ok(pipe.try_clone()?.into()))
     }
 }
@@ -85,16 +91,16 @@ impl Drop for Workdir {
 
 /// A supervised program, killed on drop.
 #[derive(Debug)]
-pub(super) struct Server {
+pub(crate) struct Server {
     name: &'static str,
     program: PathBuf,
-    pub(super) args: Vec<String>,
+    pub(crate) args: Vec<String>,
     log: PathBuf,
     supervisor: Option<Child>,
 }
 
 impl Server {
-    pub(super) fn new(
+    pub(crate) fn new(
         name: &'static str,
         program: &Path,
         args: Vec<String>,
@@ -105,7 +111,7 @@ impl Server {
     }
 
     /// Starts the program, after killing it if it runs.
-    pub(super) fn start(&mut self, dir: &Workdir) -> Result<()> {
+    pub(crate) fn start(&mut self, dir: &Workdir) -> Result<()> {
         self.stop();
         let spawn = || {
             script("trimtab-supervisor", SUPERVISOR)
@@ -123,7 +129,7 @@ impl Server {
         Ok(())
     }
 
-    pub(super) fn stop(&mut self) {
+    pub(crate) fn stop(&mut self) {
         if let Some(mut supervisor) = self.supervisor.take() {
             // `wait` closes the supervisor's input first.
             let _ = supervisor.wait();
@@ -131,7 +137,7 @@ impl Server {
     }
 
     /// Fails if the program was started and has ended by itself.
-    pub(super) fn check(&mut self) -> Result<()> {
+    pub(crate) fn check(&mut self) -> Result<()> {
         match self.supervisor.as_mut().map(Child::try_wait) {
             None | Some(Ok(None)) => Ok(()),
             Some(_) => Err(Error::Exited { program: self.name, log: self.log_tail() }),
@@ -139,7 +145,7 @@ impl Server {
     }
 
     /// What the program has printed since it was last started.
-    pub(super) fn log(&self) -> String {
+    pub(crate) fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 

@@ -49,8 +49,8 @@ pub struct Node {
 impl Node {
     /// Keeps Pods whose name starts with `name_prefix` pending. Those that have started stay so.
     ///
-    /// A claim with such a name is still bound, but its expansion waits. A program that has
-    /// exited is not started again.
+    /// A program that exits in such a Pod is not restarted. A claim with such a name is still
+    /// bound, but its expansion waits.
     pub fn hold(&self, namespace: &str, name_prefix: &str) {
         self.rules.set(namespace, name_prefix, Outcome::Hold);
     }

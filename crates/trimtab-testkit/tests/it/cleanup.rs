@@ -42,7 +42,8 @@ fn start_victim(test: &str, value: &str, tmp: &Path) -> Result<(Child, String)> 
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()?;
-    let mut lines = BufReader::new(victim.stdout.take().unwrap()).lines().map_while(Result::ok);
+    let mut lines =
+        BufReader::new(victim.stdout.take().context("no pipe")?).lines().map_while(Result::ok);
     let printed = lines
         .find_map(|line| Some(line.strip_prefix(VICTIM)?.strip_prefix('=')?.to_owned()))
         .context("the victim started no cluster")?;
@@ -53,7 +54,7 @@ fn start_victim(test: &str, value: &str, tmp: &Path) -> Result<(Child, String)> 
 async fn a_killed_test_leaves_nothing_of_its_containers() -> Result<()> {
     if let Ok(marker) = env::var(VICTIM) {
         let test = Programs::new().await?;
-        // It ignores SIGTERM, leaves its session, and makes a directory that `rm` alone cannot empty.
+        // It ignores SIGTERM, leaves its session, and makes a read-only directory.
         let script = format!(
             "trap '' TERM; mkdir -p /data/a/b; chmod 500 /data/a
              setsid sh -c 'while :; do sleep 1; done' {marker} & echo up; wait"

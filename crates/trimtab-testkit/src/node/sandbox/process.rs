@@ -142,7 +142,7 @@ impl Process {
             mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
         };
         let has_sigterm = |name| mask(name) & (1 << (Signal::TERM.as_raw() - 1)) != 0;
-        // A program that reads signals from a descriptor blocks them, and `sigwait` hides even that.
+        // A program that uses `signalfd` blocks the signal, and `sigwait` hides even that.
         has_sigterm("SigCgt:")
             || has_sigterm("SigBlk:")
             || self.read_proc("wchan").starts_with(b"do_sigtimedwait")

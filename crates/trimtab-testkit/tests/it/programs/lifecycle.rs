@@ -41,7 +41,8 @@ async fn init_containers_run_in_order_and_a_job_completes() -> Result<()> {
 #[tokio::test]
 async fn a_failed_container_restarts_on_failure_with_a_fresh_root() -> Result<()> {
     let test = Programs::new().await?;
-    let script = "test -e /tmp/ran && echo stale; touch /tmp/ran; test -e /w/ran || { touch /w/ran; exit 3; }";
+    let script = "test -e /tmp/ran && echo stale; touch /tmp/ran
+        test -e /w/ran || { touch /w/ran; exit 3; }";
     let mut spec = with(shell(script), json!({"volumeMounts": [{"name": "w", "mountPath": "/w"}]}));
     spec["volumes"] = json!([{"name": "w", "emptyDir": {}}]);
     spec["restartPolicy"] = json!("OnFailure");
@@ -232,6 +233,19 @@ async fn a_pod_that_cannot_run_says_why() -> Result<()> {
 
     test.pod("unmapped", idle(json!({"image": "unknown"}))).await?;
     assert_eq!(test.status("unmapped", "/phase", "Running").await["podIP"], Value::Null);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_user_and_a_read_only_root_hold_for_program_and_hook() -> Result<()> {
+    let test = Programs::new().await?;
+    let check = "touch /x 2>/dev/null || id -u";
+    let fields = json!({
+        "securityContext": {"runAsUser": 999, "readOnlyRootFilesystem": true},
+        "lifecycle": {"postStart": exec(check)},
+    });
+    test.pod("app", with(shell(&format!("{check}; {IDLE}")), fields)).await?;
+    test.logged("app", "999\n999\n").await;
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod lifecycle;
+mod manual;
 mod network;
 mod volumes;
 
@@ -29,7 +30,7 @@ pub(crate) fn shell(script: &str) -> Value {
 
 /// Adds `fields` to the first container.
 fn with(mut spec: Value, fields: Value) -> Value {
-    for (name, value) in fields.as_object().unwrap() {
+    for (name, value) in fields.as_object().into_iter().flatten() {
         spec["containers"][0][name] = value.clone();
     }
     spec
@@ -98,7 +99,7 @@ impl Programs {
         self.status(pod, &pointer, value).await["containerStatuses"][0].take()
     }
 
-    /// Waits until the first container waits with a message that has `text`, and returns the reason.
+    /// Waits until the first container waits with `text` in its message, and returns the reason.
     async fn waits(&self, pod: &str, text: &str) -> Value {
         let waiting =
             |pod: &Pod| json!(pod.status)["containerStatuses"][0]["state"]["waiting"].clone();

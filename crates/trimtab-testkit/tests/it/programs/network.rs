@@ -59,7 +59,7 @@ async fn answers(address: SocketAddr, command: &str, expected: Option<&str>) -> 
 
 async fn address_of(test: &Programs, pod: &str) -> Result<SocketAddr> {
     let status = test.status(pod, "/containerStatuses/0/ready", true).await;
-    Ok(SocketAddr::new(status["podIP"].as_str().unwrap().parse()?, 6379))
+    Ok(SocketAddr::new(status["podIP"].as_str().unwrap_or_default().parse()?, 6379))
 }
 
 #[tokio::test]
@@ -146,7 +146,8 @@ async fn names_resolve_as_in_a_cluster() -> Result<()> {
 
     let names = format!("web web.{namespace} one.all.{namespace}.svc.cluster.local all ready");
     let script = format!(
-        "for name in {names}; do set -- `getent hosts $name`; printf '%s ' ${{1:-none}}; done; echo; {IDLE}"
+        "for name in {names}; do set -- `getent hosts $name`; printf '%s ' ${{1:-none}}; done
+         echo; {IDLE}"
     );
     test.pod("client", shell(&script)).await?;
     other.pod("client", shell(&script)).await?;
@@ -183,6 +184,7 @@ async fn an_http_probe_sends_its_path_and_headers_and_heeds_the_status() -> Resu
 #[tokio::test]
 async fn a_container_that_listens_on_every_address_is_stopped() -> Result<()> {
     const ISOLATED: &str = "TESTKIT_ISOLATED";
+    // Before the isolation too, under which nothing can be installed.
     let test = with_valkey().await?;
     if env::var_os(ISOLATED).is_none() {
         let name = "programs::network::a_container_that_listens_on_every_address_is_stopped";

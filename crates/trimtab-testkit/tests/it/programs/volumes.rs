@@ -45,7 +45,8 @@ async fn variables_come_from_the_pod_config_maps_and_secrets() -> Result<()> {
 async fn mounted_files_follow_their_source_except_through_a_sub_path() -> Result<()> {
     let test = Programs::new().await?;
     let script = format!(
-        "stat -c %a /conf/tls/private/key; cat /conf/tls/private/key; touch /conf/x 2>/dev/null || echo ro
+        "stat -c %a /conf/tls/private/key; cat /conf/tls/private/key
+         touch /conf/x 2>/dev/null || echo ro
          while test -e /conf/old; do sleep 0.02; done; cat /conf/size /etc/size; {IDLE}"
     );
     let mounts = json!({"volumeMounts": [
@@ -54,11 +55,11 @@ async fn mounted_files_follow_their_source_except_through_a_sub_path() -> Result
         {"name": "conf", "mountPath": "/etc/size", "subPath": "size"},
     ]});
     let mut spec = with(shell(&script), mounts);
-    spec["securityContext"] = json!({"runAsUser": 999});
     spec["volumes"] = json!([
         {"name": "conf", "configMap": {"name": "conf"}},
         {"name": "tls", "secret": {
-            "secretName": "tls", "defaultMode": 0o440, "items": [{"key": "k", "path": "private/key"}],
+            "secretName": "tls", "defaultMode": 0o440,
+            "items": [{"key": "k", "path": "private/key"}],
         }},
     ]);
     test.create::<Secret>("tls", json!({"stringData": {"k": "key\n"}})).await?;

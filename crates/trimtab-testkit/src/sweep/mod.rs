@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 
 use self::{baseline::Baseline, run::Settings, trial::trial};
 pub use self::{report::SweepReport, run::Run};
-use crate::{BoxError, Cluster, Error, Result, Seed};
+use crate::{BoxError, Cluster, Error, Identity, Result, Seed};
 
 /// Checks that an operator recovers from a crash at any of its writes.
 ///
@@ -68,6 +68,7 @@ impl Sweep {
         let settings = Settings {
             cluster: cluster.clone(),
             operator: Box::new(move |client| operator(client).boxed()),
+            identity: None,
             outside: None,
             normalize: Box::new(|_| {}),
             parents: None,
@@ -92,6 +93,12 @@ impl Sweep {
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
     {
         self.settings.parents = Some(ApiResource::erase::<K>(&()));
+        self
+    }
+
+    /// Gives the operator the permissions of this account, which must cover every namespace.
+    pub fn identity(mut self, identity: &Identity) -> Self {
+        self.settings.identity = Some(identity.clone());
         self
     }
 

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use super::baseline::{Baseline, OUTSIDE};
 use crate::{
-    BoxError, Cluster, Result, Seed, Snapshot, Tap,
+    BoxError, Cluster, Identity, Result, Seed, Snapshot, Tap,
     error::Action,
     snapshot::{Kinds, Scrubber},
     wait::DEADLINE,
@@ -27,6 +27,7 @@ use crate::{
 pub(super) struct Settings {
     pub(super) cluster: Cluster,
     pub(super) operator: Callback<Client, ()>,
+    pub(super) identity: Option<Identity>,
     pub(super) outside: Option<Callback<Run, Value>>,
     pub(super) normalize: Box<dyn Fn(&mut Value) + Send + Sync>,
     pub(super) parents: Option<ApiResource>,
@@ -93,7 +94,8 @@ impl Run {
 
     /// The tap for the operator's next start. The run is not quiet until that has sent a request.
     pub(super) fn next_tap(&self) -> Tap {
-        let tap = self.0.sweep.cluster.tap().keep_written();
+        let Settings { cluster, identity, .. } = &*self.0.sweep;
+        let tap = identity.as_ref().map_or_else(|| cluster.tap(), Identity::tap).keep_written();
         self.0.taps.lock().push(tap.clone());
         tap
     }

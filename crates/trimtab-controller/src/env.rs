@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use trimtab_core::{internal::text::is_label_value, names};
 use trimtab_runtime::{Cache, Kind, Kubernetes, Store};
 
-use crate::{metrics::Metrics, parents::Parents, tasks::Tasks};
+use crate::{gate::Gate, metrics::Metrics, parents::Parents, tasks::Tasks};
 
 /// Finds the [`Parents`] of a kind.
 pub type ParentsByKind = Arc<dyn Fn(&Kind) -> Arc<dyn Parents> + Send + Sync>;
@@ -40,6 +40,7 @@ pub struct Env {
     pub(crate) managers: Arc<[String]>,
     pub(crate) concurrency: usize,
     pub(crate) resync: Duration,
+    pub(crate) gate: Gate,
     pub(crate) leading: CancellationToken,
     pub(crate) ready: Arc<AtomicBool>,
 }

@@ -57,7 +57,7 @@ impl Finalizers<'_> {
             };
             operations.push(json!({"op": "add", "path": "/metadata/annotations", "value": all}));
         }
-        let write = patch(self.cluster, parent, self.manager, operations);
+        let write = patch(self.cluster, parent, self.manager, operations, false);
         Ok(Some(record(self.parents.store(), parent.key(), self.writer, write).await?))
     }
 }

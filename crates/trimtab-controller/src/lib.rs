@@ -11,6 +11,7 @@ mod env;
 mod error;
 mod events;
 mod finalizer;
+mod gate;
 // For trimtab's other crates, which pin this one's exact version.
 #[doc(hidden)]
 pub mod internal;

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use trimtab_core::{Action, Change, Lifetime, Object, Owner, names};
+use trimtab_core::{Action, Change, Lifetime, Object, Owner, internal::text::printable, names};
 use trimtab_runtime::{
     Error as RuntimeError, Kind, Kubernetes, Query, Runtime, Scope, Store, internal::Writer,
 };
@@ -13,6 +13,7 @@ use trimtab_runtime::{
 use crate::{
     Error, Preview, Result, Typed,
     finalizer::Finalizers,
+    gate::Gate,
     parents::Parents,
     reader::{Reader, Source},
     report::{NewCondition, is_free_condition},
@@ -70,6 +71,7 @@ pub(crate) struct Watched {
     pub(crate) parents: Arc<dyn Parents>,
     pub(crate) children: Vec<Store>,
     pub(crate) writer: Writer,
+    pub(crate) gate: Gate,
     pub(crate) leaving: bool,
     pub(crate) saw_orphaning: bool,
     pub(crate) preview: bool,
@@ -83,6 +85,8 @@ pub(crate) struct Notes {
     pub(crate) status: Value,
     pub(crate) conditions: Vec<NewCondition>,
     pub(crate) changes: Vec<(String, Change)>,
+    /// The step and the description of each operation that was performed, or in a preview would be.
+    pub(crate) operations: Vec<(String, String)>,
     /// The reason and note of each event that goes with a change of the status.
     pub(crate) announcements: Vec<(&'static str, String)>,
     pub(crate) previews: Vec<Preview>,
@@ -336,6 +340,14 @@ pub trait PassExt {
     /// outside a controller.
     fn children(&self) -> Option<(&[Store], Writer)>;
 
+    /// Awaits `work` while this process leads, and reports it. A preview only reports it.
+    fn perform(
+        &self,
+        step: &str,
+        description: &str,
+        work: impl Future<Output = Result<()>> + Send,
+    ) -> impl Future<Output = Result<()>> + Send;
+
     /// Reports what a step would change.
     fn previewed(&self, preview: Preview);
 
@@ -380,6 +392,29 @@ impl PassExt for Pass {
 
     fn children(&self) -> Option<(&[Store], Writer)> {
         self.0.watched.as_ref().map(|watched| (watched.children.as_slice(), watched.writer))
+    }
+
+    async fn perform(
+        &self,
+        step: &str,
+        description: &str,
+        work: impl Future<Output = Result<()>> + Send,
+    ) -> Result<()> {
+        let description = printable(description).into_owned();
+        match &self.0.watched {
+            Some(watched) if watched.preview => {}
+            Some(watched) => tokio::select! {
+                biased;
+                () = watched.gate.shut() => return Err(Error::retry("this process does not lead")),
+                done = work => done?,
+            },
+            None => work.await?,
+        }
+        if !self.is_preview() {
+            tracing::info!("{description}");
+        }
+        self.0.notes.lock().operations.push((step.to_owned(), description));
+        Ok(())
     }
 
     fn previewed(&self, preview: Preview) {

@@ -12,6 +12,8 @@ pub struct Preview {
     pub step: String,
     /// What would change.
     pub plan: Plan,
+    /// What it would do besides, in order, such as `evict Pod shop/db-2`.
+    pub operations: Vec<String>,
     /// Whether a hook may hold it, or it follows a step that changes or is not ready.
     pub provisional: bool,
     /// Whether the credentials may not dry-run, so that an update may turn out to change nothing.
@@ -23,5 +25,6 @@ pub struct Preview {
 /// A preview with no change so far.
 pub fn empty_preview(parent: &ObjectKey, step: &str) -> Preview {
     let (parent, step) = (parent.clone(), step.to_owned());
-    Preview { parent, step, plan: Plan::default(), provisional: false, local: false, stop: None }
+    let (plan, operations) = Default::default();
+    Preview { parent, step, plan, operations, provisional: false, local: false, stop: None }
 }

@@ -107,7 +107,16 @@ impl Tasks {
     ) -> Result<T> {
         let threads = THREADS.as_ref().map_err(|error| Error::retry(error.to_string()))?;
         let (cancel, runtime) = (CancellationToken::new(), Handle::current());
-        let work = cancel.clone().run_until_cancelled_owned(self.track(work.in_current_span()));
+        let (cancelled, work) =
+            (cancel.clone().cancelled_owned(), self.track(work.in_current_span()));
+        let work = async {
+            tokio::select! {
+                // First, since the timers of a runtime that has shut down panic when they are polled.
+                biased;
+                () = cancelled => None,
+                result = work => Some(result),
+            }
+        };
         let _cancel_on_drop = cancel.drop_guard();
         let thread = threads.spawn_blocking(move || runtime.block_on(work));
         match tokio::time::timeout(timeout, thread).await {

@@ -60,6 +60,8 @@ pub struct Change {
     adopts: bool,
     /// Why a delete was cancelled.
     kept_because: Option<String>,
+    /// Why a hook holds it.
+    held_because: Option<String>,
     notes: Vec<String>,
     /// Whether it is the part of a change that was done before a failure.
     is_partial: bool,
@@ -92,6 +94,7 @@ impl Change {
             successor: None,
             adopts: false,
             kept_because: None,
+            held_because: None,
             notes: Vec::new(),
             is_partial: false,
             deferred: None,
@@ -182,6 +185,15 @@ impl Change {
     pub fn skip(&mut self) {
         self.action = Action::Unchanged;
         self.outcome = None;
+    }
+
+    /// Leaves the object as it is for now. In a step's `on_diff`, the step's other creates and
+    /// updates go on, and it then waits with this reason.
+    pub fn hold(&mut self, reason: impl Into<String>) {
+        if self.action != Action::Unchanged {
+            self.skip();
+            self.held_because = Some(reason.into());
+        }
     }
 
     /// Applies the object even if it seems unchanged.
@@ -281,6 +293,11 @@ pub fn cancel_delete(change: &mut Change, reason: String) {
     if change.action == Action::Delete {
         (change.action, change.kept_because) = (Action::Unchanged, Some(reason));
     }
+}
+
+/// The reason that was given to [`Change::hold`].
+pub fn held_because(change: &Change) -> Option<&str> {
+    change.held_because.as_deref().filter(|_| change.action == Action::Unchanged)
 }
 
 /// Adds to [`Change::note`].

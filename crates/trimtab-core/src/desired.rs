@@ -250,6 +250,11 @@ pub fn is_pinned(desired: &Desired) -> bool {
     desired.pinned
 }
 
+/// The object that `desired` was prepared from, to edit and prepare again.
+pub fn source_of(desired: &Desired) -> &Object {
+    desired.source()
+}
+
 /// Prepares `desired` again, for a live object that was created, changed or deleted since.
 pub fn rebase(desired: &Desired, live: Option<&Object>) -> Result<Desired, Error> {
     desired.how.prepare(desired.source().clone(), live)

@@ -6,7 +6,8 @@
 pub mod applying {
     pub use crate::{
         desired::{
-            drops_immutable, is_pinned, may_yield, narrow, needs_second_apply, rebase, yield_to,
+            drops_immutable, is_pinned, may_yield, narrow, needs_second_apply, rebase, source_of,
+            yield_to,
         },
         fields::{foreign_field_hints, owned_status},
         order::rank,
@@ -18,8 +19,8 @@ pub mod applying {
 /// Updates a [`Change`](crate::Change) as it is planned and carried out.
 pub mod changes {
     pub use crate::change::{
-        add_note, adopt, cancel_delete, defer, deferred_until, note_restored_fields, partly_done,
-        record_stored, replan, require_replacement,
+        add_note, adopt, cancel_delete, defer, deferred_until, held_because, note_restored_fields,
+        partly_done, record_stored, replan, require_replacement,
     };
 }
 
@@ -52,6 +53,16 @@ pub mod ownership {
             can_reference, has_applied_unmarked, index_key, index_keys, is_kept, is_orphaned,
             is_restored, named_parent, owner_label,
         },
+    };
+}
+
+/// Reads StatefulSets, and finds their Pods and claims.
+pub mod workloads {
+    pub use crate::{
+        loss::claim_ordinal,
+        object::{items, replicas},
+        quantity::is_at_most,
+        selector::selects,
     };
 }
 

@@ -161,7 +161,7 @@ impl<'a> ScaleDown<'a> {
 }
 
 /// The ordinal of the Pod that `claim` is for, if it has the name that a StatefulSet gives it.
-pub(crate) fn claim_ordinal(set: &Object, claim: &ObjectKey) -> Option<i64> {
+pub fn claim_ordinal(set: &Object, claim: &ObjectKey) -> Option<i64> {
     let is_claim = claim.group_kind() == ("", "PersistentVolumeClaim")
         && claim.namespace == set.key().namespace;
     let (prefix, ordinal) = claim.name.rsplit_once('-').filter(|_| is_claim)?;

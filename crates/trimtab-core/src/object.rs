@@ -261,12 +261,12 @@ pub(crate) fn pod_spec_path(key: &ObjectKey) -> Option<&'static [&'static str]> 
 }
 
 /// `spec.replicas`, which is 1 by default.
-pub(crate) fn replicas(workload: &Object) -> i64 {
+pub fn replicas(workload: &Object) -> i64 {
     workload.value()["spec"]["replicas"].as_i64().unwrap_or(1)
 }
 
 /// The items of a list; none for anything else.
-pub(crate) fn items(value: &Value) -> &[Value] {
+pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 

@@ -25,7 +25,7 @@ pub(crate) fn same_amount(desired: &Value, live: &Value) -> bool {
 }
 
 /// Whether both are quantities, and the first is no more than the second.
-pub(crate) fn is_at_most(amount: &str, limit: &str) -> bool {
+pub fn is_at_most(amount: &str, limit: &str) -> bool {
     nanos(amount).zip(nanos(limit)).is_some_and(|(amount, limit)| amount <= limit)
 }
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::object::{items, pairs};
 
 /// Whether a `LabelSelector` matches a map of labels. A missing selector matches nothing.
-pub(crate) fn selects(selector: &Value, labels: &Value) -> bool {
+pub fn selects(selector: &Value, labels: &Value) -> bool {
     let holds = |expression: &Value| {
         let value = expression["key"].as_str().and_then(|key| labels.get(key));
         let is_listed = value.is_some_and(|value| items(&expression["values"]).contains(value));

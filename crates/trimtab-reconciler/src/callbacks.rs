@@ -1,8 +1,10 @@
 //! The users' code of a reconciler, without its types, so that different steps share a list.
 
+use std::future::ready;
+
 use futures::{FutureExt, future::BoxFuture};
 use trimtab_controller::{Error, Preview, Result};
-use trimtab_core::{Object, Plan};
+use trimtab_core::{Change, Object, Plan};
 
 use crate::{
     Context, Hooks, Parent, decide::outcome::Wanted, default_hook::is_written, hooks::NoHooks,
@@ -10,6 +12,7 @@ use crate::{
 
 pub(crate) type Call<'a, T> = BoxFuture<'a, Result<T>>;
 type When<P> = Box<dyn Fn(&P) -> bool + Send + Sync>;
+type SetStatus<P, D> = Box<dyn Fn(&Context<P, D>, &[Object]) -> Result<()> + Send + Sync>;
 
 pub(crate) struct Callbacks<P, D> {
     /// In the order of the graph's steps.
@@ -19,6 +22,7 @@ pub(crate) struct Callbacks<P, D> {
 
 pub(crate) struct StepCallbacks<P, D> {
     pub(crate) when: Option<When<P>>,
+    pub(crate) set_status: Option<SetStatus<P, D>>,
     pub(crate) kind: Box<dyn StepKind<P, D>>,
 }
 
@@ -51,20 +55,59 @@ pub(crate) trait StepKind<P, D>: Send + Sync {
         preview: &'a mut Preview,
     ) -> Call<'a, bool>;
 
-    fn on_success<'a>(&'a self, cx: &'a Context<P, D>, done: &'a Plan) -> Call<'a, ()>;
-    fn on_error<'a>(&'a self, cx: &'a Context<P, D>, error: Error) -> Call<'a, ()>;
+    fn on_success<'a>(&'a self, _: &'a Context<P, D>, _done: &'a Plan) -> Call<'a, ()> {
+        ready(Ok(())).boxed()
+    }
 
-    /// Deletes one object that the step made, in pruning or in a teardown.
-    fn delete<'a>(&'a self, cx: &'a Context<P, D>, child: &'a Object) -> Call<'a, ()>;
+    fn on_error<'a>(&'a self, _: &'a Context<P, D>, error: Error) -> Call<'a, ()> {
+        ready(Err(error)).boxed()
+    }
+
+    /// Deletes one child of the step, in pruning or in a teardown.
+    fn delete<'a>(&'a self, _: &'a Context<P, D>, _child: &'a Object) -> Call<'a, ()> {
+        ready(Ok(())).boxed()
+    }
 
     /// Whether the step has cleanup that the garbage collector cannot do.
-    fn needs_finalizer(&self) -> bool;
+    fn needs_finalizer(&self) -> bool {
+        false
+    }
+
+    /// What revises its changes, in order, if it makes children.
+    fn revisers(&mut self) -> Option<&mut Vec<Box<dyn Revise<P, D>>>> {
+        None
+    }
 }
 
+/// The end of a step that has done what it can for now, and so counts as applied.
 pub(crate) struct Converged {
     pub(crate) done: Plan,
     /// A wait while something is not ready, to which the step's deadline applies.
     pub(crate) readiness: Result<()>,
+    /// A wait for the changes that a hook holds, to which it does not.
+    pub(crate) held: Option<Error>,
+}
+
+impl Converged {
+    /// The end of a step without children. It counts as applied unless it has failed.
+    pub(crate) fn without_children(result: Result<()>) -> Result<Self> {
+        match result {
+            Err(failure) if !failure.is_wait() => Err(failure),
+            readiness => Ok(Self { done: Plan::default(), readiness, held: None }),
+        }
+    }
+}
+
+/// An option of a step that has more to do for a change than to apply it. It runs after `on_diff`,
+/// and in a preview, where it writes only through [`Context::perform`].
+pub(crate) trait Revise<P, D>: Send + Sync {
+    /// Leaves in `change` what can be applied now, and returns what the rest waits for. After an
+    /// error nothing of the change is applied, and the step's other changes go on.
+    fn revise<'a>(
+        &'a self,
+        cx: &'a Context<P, D>,
+        change: &'a mut Change,
+    ) -> Call<'a, Option<Error>>;
 }
 
 pub(crate) trait AnyHooks<P, D>: Send + Sync {

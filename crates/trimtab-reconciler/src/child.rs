@@ -41,6 +41,10 @@ pub(crate) fn to_objects(children: &[impl Child]) -> Result<Vec<Object>> {
     Ok(children.iter().map(Object::from_typed).collect::<Result<_, _>>()?)
 }
 
+pub(crate) fn parse<K: Child>(objects: &[Object]) -> Result<Vec<K>> {
+    Ok(objects.iter().map(Object::parse).collect::<Result<_, _>>()?)
+}
+
 /// What a builder may return: a [`Child`], an `Option` or a `Vec` of them, or a `Result` of any of
 /// those. `Shape` is inferred.
 #[diagnostic::on_unimplemented(

@@ -28,6 +28,7 @@ pub struct Fixture<P, D = ()> {
     inputs: Vec<Object>,
     /// The children of each earlier step.
     steps: Vec<Vec<Object>>,
+    own_children: Vec<Object>,
     data: PhantomData<fn() -> D>,
 }
 
@@ -42,6 +43,7 @@ impl<P: Parent, D: Default + Send + 'static> Fixture<P, D> {
             graph: Graph::new(),
             inputs: Vec::new(),
             steps: Vec::new(),
+            own_children: Vec::new(),
             data: PhantomData,
         }
     }
@@ -72,6 +74,16 @@ impl<P: Parent, D: Default + Send + 'static> Fixture<P, D> {
         Ok(Handle::new(StepId { graph: self.graph.id, index: self.steps.len() - 1 }))
     }
 
+    /// An object for [`own_children`](Context::own_children) to find.
+    ///
+    /// # Errors
+    ///
+    /// If it has no name.
+    pub fn own_child<K: Child>(&mut self, child: &K) -> Result<&mut Self> {
+        self.own_children.push(Object::from_typed(child)?);
+        Ok(self)
+    }
+
     /// The context. Its client refuses every request.
     ///
     /// # Errors
@@ -85,8 +97,9 @@ impl<P: Parent, D: Default + Send + 'static> Fixture<P, D> {
         let pass = Pass::fixed(Object::from_typed(&self.parent)?, self.inputs);
         let cx = Context::new(self.graph.into(), self.parent, pass, Vec::new(), Default::default());
         for (step, children) in self.steps.into_iter().enumerate() {
-            cx.published().set_children(step, children);
+            cx.published().set_children(Some(step), children);
         }
+        cx.published().set_children(None, self.own_children);
         Ok(cx)
     }
 }

@@ -1,11 +1,12 @@
 //! A reconciler's steps and settings as plain data. Their hooks are in `callbacks.rs`.
 
 use std::{
-    collections::BTreeSet,
+    collections::BTreeMap,
     sync::atomic::{AtomicU64, Ordering},
     time::Duration,
 };
 
+use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde::de::DeserializeOwned;
 use trimtab_controller::{Error, Needs, Result, internal::is_free_condition};
 use trimtab_core::{
@@ -47,12 +48,22 @@ pub(crate) struct StepId {
 pub(crate) struct Node {
     pub(crate) name: String,
     pub(crate) condition: String,
-    pub(crate) after: Vec<StepId>,
+    pub(crate) after: Vec<(StepId, Until)>,
     /// The steps that it waits for, directly or not. [`Graph::add`] fills them in.
-    pub(crate) predecessors: BTreeSet<usize>,
+    pub(crate) predecessors: BTreeMap<usize, Until>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) inputs: Vec<Kind>,
+    /// The RBAC that it needs besides that for its inputs and children.
+    pub(crate) rules: Vec<PolicyRule>,
+    pub(crate) makes_children: bool,
     pub(crate) children: ChildOptions,
+}
+
+/// How far a step must have come before a later one starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Until {
+    Applied,
+    Ready,
 }
 
 /// The options of a step that concern its children.
@@ -61,6 +72,8 @@ pub(crate) struct ChildOptions {
     pub(crate) kinds: Vec<Kind>,
     pub(crate) readiness: Option<ReadinessRule>,
     pub(crate) policy: Policy,
+    /// Whether the step is switched off while its kind is not served.
+    pub(crate) is_optional: bool,
 }
 
 impl ChildOptions {
@@ -70,13 +83,15 @@ impl ChildOptions {
 }
 
 impl Node {
-    pub(crate) fn new(name: &str, children: ChildOptions) -> Self {
+    /// A step without `children` is an action.
+    pub(crate) fn new(name: &str, children: Option<ChildOptions>) -> Self {
         let capitalized = |word: &str| {
             let initial = word.chars().take(1).flat_map(char::to_uppercase);
             initial.chain(word.chars().skip(1)).collect::<String>()
         };
         let condition = name.split(['-', '_', '.']).map(capitalized).collect::<String>() + "Ready";
-        Self { name: name.to_owned(), condition, children, ..Self::default() }
+        let (makes_children, children) = (children.is_some(), children.unwrap_or_default());
+        Self { name: name.to_owned(), condition, makes_children, children, ..Self::default() }
     }
 }
 
@@ -99,10 +114,14 @@ impl Graph {
     }
 
     pub(crate) fn add(&mut self, mut node: Node) -> StepId {
-        for before in node.after.iter().filter(|before| before.graph == self.id) {
-            node.predecessors.insert(before.index);
-            node.predecessors.extend(&self.steps[before.index].predecessors);
+        for (before, until) in node.after.iter().filter(|(before, _)| before.graph == self.id) {
+            let indirect = &self.steps[before.index].predecessors;
+            for (index, until) in indirect.iter().chain([(&before.index, until)]) {
+                let strictest = node.predecessors.entry(*index).or_insert(*until);
+                *strictest = (*strictest).max(*until);
+            }
         }
+        self.needs.rules.extend(node.rules.clone());
         self.needs.children.extend(node.children.kinds.clone());
         self.needs.inputs.extend(node.inputs.clone());
         self.steps.push(node);
@@ -111,7 +130,7 @@ impl Graph {
 
     /// Whether `step` waits for `earlier`, directly or not.
     pub(crate) fn follows(&self, step: usize, earlier: usize) -> bool {
-        self.steps[step].predecessors.contains(&earlier)
+        self.steps[step].predecessors.contains_key(&earlier)
     }
 
     /// The step that a child's label names, if there still is one that makes such children.
@@ -141,8 +160,8 @@ impl Graph {
 
     pub(crate) fn check(&self) -> Result<()> {
         let fail = |problem: String| Err(Error::permanent(problem));
-        for (index, Node { name, condition, children, after, .. }) in self.steps.iter().enumerate()
-        {
+        for (index, node) in self.steps.iter().enumerate() {
+            let Node { name, condition, children, after, .. } = node;
             let earlier = &self.steps[..index];
             if name.is_empty() || !is_label_value(name) || name == TEARDOWN {
                 return fail(format!(
@@ -158,12 +177,17 @@ impl Graph {
                     "step {name} cannot have the condition {condition:?}; choose one with `.condition(…)`"
                 ));
             }
-            if children.kinds.is_empty() {
+            if node.makes_children && children.kinds.is_empty() {
                 return fail(format!(
                     "step {name} makes dynamic objects; declare their kinds with `.kinds(…)`"
                 ));
             }
-            if after.iter().any(|before| before.graph != self.id) {
+            if children.is_optional && children.kinds.len() > 1 {
+                return fail(format!(
+                    "step {name} has `.if_served()` and several kinds; give each a step of its own"
+                ));
+            }
+            if after.iter().any(|(before, _)| before.graph != self.id) {
                 return fail(format!(
                     "step {name} comes after a step of another reconciler; add both to one"
                 ));
@@ -182,6 +206,15 @@ impl Graph {
             )),
             None => Ok(()),
         }
+    }
+}
+
+pub(crate) fn policy_rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
+    PolicyRule {
+        api_groups: Some(vec![group.to_owned()]),
+        resources: Some(vec![resource.to_owned()]),
+        verbs: verbs.iter().map(|verb| (*verb).to_owned()).collect(),
+        ..PolicyRule::default()
     }
 }
 

@@ -1,6 +1,5 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde_json::Value;
 use trimtab_controller::{Component, Controller, Needs, Pass, Reconcile, Result, Trigger, Typed};
 use trimtab_core::Readiness;
@@ -9,7 +8,7 @@ use trimtab_runtime::Kind;
 use crate::{
     Child, Handle, Hooks, Parent, StepSpec,
     callbacks::Callbacks,
-    graph::{Graph, readiness_rule},
+    graph::{Graph, policy_rule, readiness_rule},
     pass::{self, State},
 };
 
@@ -140,15 +139,6 @@ impl<P: Parent, D: Default + Send + 'static> Reconciler<P, D> {
     /// A handle that queues parents from outside Kubernetes.
     pub fn trigger(&self) -> Trigger {
         self.trigger.clone()
-    }
-}
-
-fn policy_rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
-    PolicyRule {
-        api_groups: Some(vec![group.to_owned()]),
-        resources: Some(vec![resource.to_owned()]),
-        verbs: verbs.iter().map(|verb| (*verb).to_owned()).collect(),
-        ..PolicyRule::default()
     }
 }
 

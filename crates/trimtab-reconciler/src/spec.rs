@@ -1,15 +1,24 @@
 use std::{fmt, marker::PhantomData, time::Duration};
 
-use trimtab_controller::Typed;
+use k8s_openapi::api::{
+    apps::v1::StatefulSet,
+    core::v1::{PersistentVolumeClaim, Pod},
+};
+use trimtab_controller::{Result, Typed};
 use trimtab_core::{Lifetime, Mode, Readiness};
 use trimtab_runtime::{Depth, Kind};
 
 use crate::{
-    Child, Handle, IntoStep, Parent, Step,
-    callbacks::StepCallbacks,
-    child::sealed::HasKind,
-    graph::{ChildOptions, Node, readiness_rule},
-    pass::children::{ChildStep, has_on_diff},
+    Child, Context, Handle, IntoStep, Parent, PodHooks, Step,
+    callbacks::{Revise, StepCallbacks, StepKind},
+    child::{parse, sealed::HasKind},
+    graph::{ChildOptions, Node, Until, policy_rule, readiness_rule},
+    pass::{
+        action::ActionStep,
+        children::{ChildStep, has_on_diff},
+        generate::Generator,
+        stateful::{grow::GrowClaims, restart::Restart, scale_down::ScaleDown},
+    },
 };
 
 /// Names a step, for [`Reconciler::add`](crate::Reconciler::add). `builder` is a `fn(&Parent)`, an
@@ -38,8 +47,64 @@ where
     let mut children = ChildOptions::default();
     children.kinds.extend(<S::Step as Step<P, D>>::Child::declared());
     children.policy.depth = if has_on_diff(&step) { Depth::Review } else { Depth::Quick };
-    let callbacks = StepCallbacks { when: None, kind: Box::new(ChildStep(step)) };
-    StepSpec { node: Node::new(name, children), callbacks, child: PhantomData }
+    StepSpec::new(Node::new(name, Some(children)), ChildStep { hooks: step, revisers: Vec::new() })
+}
+
+/// Names a step that makes no children. `run` looks at how things are, and does what is needed
+/// through [`Context::perform`]. It runs in every pass, and in `plan`.
+///
+/// The step is ready when `run` returns `Ok`. Nothing outside Kubernetes causes a pass, so give a
+/// wait a [delay](trimtab_controller::Error::after), and poll with [`Context::requeue_after`].
+///
+/// ```
+/// # use trimtab_controller::Result;
+/// # use trimtab_reconciler::{Context, Parent, Reconciler, action};
+/// # async fn has_schema() -> Result<bool> { Ok(true) }
+/// # async fn create_schema() -> Result<()> { Ok(()) }
+/// async fn schema<P: Parent>(cx: Context<P>) -> Result<()> {
+///     if !has_schema().await? {
+///         cx.perform("create the schema", create_schema()).await?;
+///     }
+///     Ok(())
+/// }
+/// # fn wire<P: Parent>(app: &mut Reconciler<P>) {
+/// app.add(action("schema", schema));
+/// # }
+/// ```
+pub fn action<P, D, F, Fut>(name: &str, run: F) -> StepSpec<P, D, ()>
+where
+    P: Parent,
+    D: Send + 'static,
+    F: Fn(Context<P, D>) -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = Result<()>> + Send,
+{
+    StepSpec::new(Node::new(name, None), ActionStep(run))
+}
+
+/// Names a step that evicts the outdated Pods of the `OnDelete` StatefulSets of the step `sets`, one
+/// at a time. It is ready when all are up to date and healthy.
+///
+/// # Guarantees
+///
+/// Broken Pods go first. No other is evicted while another Pod is down, so a bad version stops at
+/// the first. Disruption budgets and `minReadySeconds` hold.
+///
+/// ```
+/// # use k8s_openapi::api::apps::v1::StatefulSet;
+/// # use trimtab_reconciler::{Parent, Reconciler, restart_pods, step};
+/// # fn wire<P: Parent>(app: &mut Reconciler<P>, stateful_set: fn(&P) -> StatefulSet) {
+/// let servers = app.add(step("servers", stateful_set));
+/// app.add(restart_pods("restart", servers, ()));
+/// # }
+/// ```
+pub fn restart_pods<P: Parent, D: Send + 'static>(
+    name: &str,
+    sets: Handle<StatefulSet>,
+    hooks: impl PodHooks<P, D>,
+) -> StepSpec<P, D, ()> {
+    let mut node = Node::new(name, None);
+    node.rules.push(policy_rule("", "pods/eviction", &["create"]));
+    StepSpec::new(node, Restart { step: sets.id.index, hooks }).after_applied(sets).reads::<Pod>()
 }
 
 /// A step and its options.
@@ -50,11 +115,23 @@ pub struct StepSpec<P, D, K> {
     child: PhantomData<fn() -> K>,
 }
 
-impl<P, D, K: Child> StepSpec<P, D, K> {
+impl<P, D, K> StepSpec<P, D, K> {
+    fn new(node: Node, kind: impl StepKind<P, D> + 'static) -> Self {
+        let callbacks = StepCallbacks { when: None, set_status: None, kind: Box::new(kind) };
+        Self { node, callbacks, child: PhantomData }
+    }
+
     /// Starts only when that step is ready, or switched off. Steps with no path between them run
     /// at the same time.
     pub fn after<Other>(mut self, step: Handle<Other>) -> Self {
-        self.node.after.push(step.id);
+        self.node.after.push((step.id, Until::Ready));
+        self
+    }
+
+    /// Starts once that step has been applied, whether or not it is ready, and even if it holds a
+    /// change or waits for an early stage. An action counts as applied when it succeeds or waits.
+    pub fn after_applied<Other>(mut self, step: Handle<Other>) -> Self {
+        self.node.after.push((step.id, Until::Applied));
         self
     }
 
@@ -71,6 +148,21 @@ impl<P, D, K: Child> StepSpec<P, D, K> {
         self
     }
 
+    /// Stalls if it is not ready this long after the last change to its children or the parent, or
+    /// its last eviction. It goes on if it gets there after all.
+    pub fn ready_within(mut self, timeout: Duration) -> Self {
+        self.node.timeout = Some(timeout);
+        self
+    }
+
+    /// The type of its condition.
+    pub fn condition(mut self, type_: &str) -> Self {
+        type_.clone_into(&mut self.node.condition);
+        self
+    }
+}
+
+impl<P, D, K: Child> StepSpec<P, D, K> {
     /// Declares the kinds of its `DynamicObject` children. One that is not served yet has no
     /// objects, and is watched once it is.
     pub fn kinds(mut self, kinds: impl IntoIterator<Item = impl Into<Kind>>) -> Self {
@@ -79,6 +171,12 @@ impl<P, D, K: Child> StepSpec<P, D, K> {
                 self.node.children.kinds.push(kind);
             }
         }
+        self
+    }
+
+    /// Switches the step off while the cluster does not serve its kind, and on again when it does.
+    pub fn if_served(mut self) -> Self {
+        self.node.children.is_optional = true;
         self
     }
 
@@ -91,19 +189,6 @@ impl<P, D, K: Child> StepSpec<P, D, K> {
     /// Takes each child for ready as soon as it exists.
     pub fn ready_when_exists(mut self) -> Self {
         self.node.children.readiness = Some(Box::new(|_| Ok(Readiness::Ready)));
-        self
-    }
-
-    /// Stalls if its children are not ready this long after the last change to them or the parent.
-    /// They are still watched, and it goes on if they get there.
-    pub fn ready_within(mut self, timeout: Duration) -> Self {
-        self.node.timeout = Some(timeout);
-        self
-    }
-
-    /// The type of its condition.
-    pub fn condition(mut self, type_: &str) -> Self {
-        type_.clone_into(&mut self.node.condition);
         self
     }
 
@@ -144,6 +229,74 @@ impl<P, D, K: Child> StepSpec<P, D, K> {
     pub fn leave(mut self, pointer: &str) -> Self {
         self.node.children.policy.left.push(pointer.to_owned());
         self
+    }
+}
+
+impl<P: Parent, D: Send + 'static, K: Child> StepSpec<P, D, K> {
+    /// Has `generator` fill in each child that is missing, and leaves its content alone from then
+    /// on. The step's builder gives the child without that content. The generator never runs in
+    /// `plan`, and runs again when the builder gives the annotation
+    /// [`ROTATION`](trimtab_core::names::ROTATION) a new value.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::core::v1::Secret;
+    /// # use trimtab_controller::Result;
+    /// # use trimtab_reconciler::{Context, Parent, Reconciler, step};
+    /// # fn random() -> String { String::new() }
+    /// async fn password<P>(_: Context<P>, secret: Secret) -> Result<Secret> {
+    ///     Ok(Secret { string_data: Some([("password".into(), random())].into()), ..secret })
+    /// }
+    /// # fn wire<P: Parent>(app: &mut Reconciler<P>, empty_secret: fn(&P) -> Secret) {
+    /// app.add(step("login", empty_secret).generate(password).keep());
+    /// # }
+    /// ```
+    pub fn generate<F, Fut>(self, generator: F) -> Self
+    where
+        F: Fn(Context<P, D>, K) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<K>> + Send,
+    {
+        self.create_once().revised_by(Generator(generator, PhantomData), true)
+    }
+
+    /// Sets fields of the parent's status from the step's live children, ready or not, at the end
+    /// of every pass.
+    pub fn set_status(
+        mut self,
+        edit: impl Fn(&mut P::Status, &[K]) + Send + Sync + 'static,
+    ) -> Self {
+        self.callbacks.set_status = Some(Box::new(move |cx, children| {
+            let children = parse(children)?;
+            cx.set_status(|status| edit(status, &children))
+        }));
+        self
+    }
+
+    /// A reviser works from the dry-run, and must not have a change planned anew behind its back.
+    fn revised_by(mut self, reviser: impl Revise<P, D> + 'static, is_first: bool) -> Self {
+        self.node.children.policy.depth = Depth::Review;
+        if let Some(revisers) = self.callbacks.kind.revisers() {
+            revisers.insert(if is_first { 0 } else { revisers.len() }, Box::new(reviser));
+        }
+        self
+    }
+}
+
+impl<P: Parent, D: Send + 'static> StepSpec<P, D, StatefulSet> {
+    /// When a claim template asks for more storage, expands the claims and then replaces the
+    /// StatefulSet around its Pods. A shrink, or a claim that cannot expand, stalls the step and
+    /// changes nothing.
+    pub fn grow_claims(mut self) -> Self {
+        self.node.rules.push(policy_rule("", "persistentvolumeclaims", &["patch"]));
+        // Where admission checks it, changing a Pod's owners takes the right to delete the Pod.
+        self.node.rules.push(policy_rule("", "pods", &["patch", "delete"]));
+        // First, so that no Pod is drained for a change that is then refused.
+        self.reads::<PersistentVolumeClaim>().reads::<Pod>().revised_by(GrowClaims, true)
+    }
+
+    /// Scales down one Pod at a time, each after [`PodHooks::before_removal`], and a healthy one
+    /// only while those that stay are healthy. The rest of the StatefulSet's change does not wait.
+    pub fn scale_down_with(self, hooks: impl PodHooks<P, D>) -> Self {
+        self.reads::<Pod>().revised_by(ScaleDown(hooks), false)
     }
 }
 

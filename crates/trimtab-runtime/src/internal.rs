@@ -2,6 +2,8 @@
 //!
 //! It is hidden because it may change in any release: those crates pin this one's exact version.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 use trimtab_core::{Object, ObjectKey};
 
@@ -9,6 +11,7 @@ use crate::{Cached, Error, Event, Kubernetes, Result, Store, refusal::Purpose};
 pub use crate::{
     cache::Writer,
     converge::{SharedMemory, delete_in_order, owned_or_restored, spare, with_memory},
+    evict::evict,
     selector::selects,
 };
 
@@ -38,6 +41,15 @@ pub async fn record<T: Clone + Into<Option<Object>>>(
     store.record(key, writer, request).await
 }
 
+/// Calls `listener` whenever the store's kind starts or stops being served, until the result is
+/// dropped.
+pub fn listen_to_serving(
+    store: &Store,
+    listener: impl Fn() + Send + Sync + 'static,
+) -> impl Send + Sync + 'static {
+    store.listen_to_serving(Arc::new(listener))
+}
+
 /// The writer who knows of `event` already, or is about to, from the answer to their request.
 pub fn known_to(event: &Event) -> Option<Writer> {
     event.known_to
@@ -60,8 +72,9 @@ pub async fn patch(
     live: &Object,
     manager: &str,
     operations: Vec<Value>,
+    dry_run: bool,
 ) -> Result<Object> {
-    cluster.patch(live, manager, operations, false).await
+    cluster.patch(live, manager, operations, dry_run).await
 }
 
 /// Applies `status` to `live`'s status subresource. It is [`Error::Stale`] if that uid has gone.

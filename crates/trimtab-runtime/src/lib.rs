@@ -9,6 +9,7 @@ mod converge;
 mod delete;
 mod discovery;
 mod error;
+mod evict;
 mod follow;
 // Only for trimtab's other crates, which pin this one's exact version.
 #[doc(hidden)]

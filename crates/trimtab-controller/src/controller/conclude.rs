@@ -67,15 +67,7 @@ impl History {
             }
         }
 
-        if !notes.changes.is_empty() {
-            for (step, change) in &notes.changes {
-                let (controller, action) = (&*shared.metrics.name, change.action().to_string());
-                let labels = [("controller", controller), ("step", step), ("action", &action)];
-                env.metrics.counter(CHANGES, &labels).inc();
-            }
-            let changes: Plan = notes.changes.iter().map(|(_, change)| change.clone()).collect();
-            emit(env, &parent, "Normal", "Changed", &changes.summary()).await;
-        }
+        report_work(shared, &parent, &notes).await;
         let failure = error.as_ref().filter(|error| !error.is_wait() && !is_routine(error));
         let message = failure.map(|failure| clip(&failure.to_string(), 4000));
         let is_new = std::mem::replace(&mut self.last_failure, message.clone()) != message;
@@ -141,6 +133,24 @@ impl History {
             shared.queue.push(parent.key().clone(), Priority::Change);
         }
         Ok(true)
+    }
+}
+
+/// Counts the changes and the operations of a pass, and emits one event for each of the two.
+async fn report_work(shared: &Shared, parent: &Object, notes: &Notes) {
+    let Notes { changes, operations, .. } = notes;
+    let actions = changes.iter().map(|(step, change)| (step, change.action().as_str()));
+    for (step, action) in actions.chain(operations.iter().map(|(step, _)| (step, "perform"))) {
+        let labels = [("controller", &*shared.metrics.name), ("step", step), ("action", action)];
+        shared.env.metrics.counter(CHANGES, &labels).inc();
+    }
+    if !changes.is_empty() {
+        let changes: Plan = changes.iter().map(|(_, change)| change.clone()).collect();
+        emit(&shared.env, parent, "Normal", "Changed", &changes.summary()).await;
+    }
+    if !operations.is_empty() {
+        let descriptions = Vec::from_iter(operations.iter().map(|(_, it)| it.as_str()));
+        emit(&shared.env, parent, "Normal", "Performed", &descriptions.join(", ")).await;
     }
 }
 

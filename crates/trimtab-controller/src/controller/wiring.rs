@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use trimtab_core::ObjectKey;
 use trimtab_runtime::{
     Cached, Event, Store,
-    internal::{Writer, is_outdated, known_to, metadata},
+    internal::{Writer, is_outdated, known_to, listen_to_serving, metadata},
 };
 
 use crate::{
@@ -41,6 +41,10 @@ impl Shared {
     /// Who the passes over `parent` are to the caches.
     pub(super) fn writer(&self, parent: &ObjectKey) -> Writer {
         Writer(self.writers.hash_one(parent))
+    }
+
+    fn queue_all(&self) {
+        self.parents.all().iter().for_each(|it| self.queue.push(it.key(), Priority::Routine));
     }
 
     /// What was edited or deleted while nobody ran is a real change; the rest is only checked.
@@ -84,16 +88,21 @@ pub(super) fn connect(shared: &Arc<Shared>, trigger: &Trigger) -> Vec<Registrati
         let this = shared.clone();
         parents.listen_to_children(children, Arc::new(move |key, event| this.on_change(key, event)))
     }));
+    // A step may depend on whether its kind is served.
+    for children in &shared.children {
+        let this = shared.clone();
+        all.push(Box::new(listen_to_serving(children, move || this.queue_all())));
+    }
     // The store may be shared with a controller that started earlier.
     parents.all().iter().for_each(|parent| shared.on_listed(parent));
 
-    let (parents, queue) = (parents.clone(), shared.queue.clone());
+    let this = shared.clone();
     let receiver: Arc<Receiver> = Arc::new(move |target| match target {
-        None => parents.all().iter().for_each(|parent| queue.push(parent.key(), Priority::Routine)),
+        None => this.queue_all(),
         Some((namespace, name)) => {
-            let key = parents.store().kind().key(namespace, name);
-            if parents.get(&key).is_some() {
-                queue.push(key, Priority::Change);
+            let key = this.parents.store().kind().key(namespace, name);
+            if this.parents.get(&key).is_some() {
+                this.queue.push(key, Priority::Change);
             }
         }
     });

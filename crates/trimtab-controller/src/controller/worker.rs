@@ -22,7 +22,7 @@ use crate::{
     metrics::{ControllerMetrics, GaugeShare},
     needs::child_kinds,
     parents::Membership,
-    pass::{Inner, Watched},
+    pass::{Inner, Notes, Watched},
     preview::empty_preview,
     queue::{Next, Priority, Queue},
     reader::{Read, Reader},
@@ -161,9 +161,14 @@ impl<R: Reconcile> Worker<R> {
     pub(super) async fn preview(&self, parent: Object) -> Vec<Preview> {
         let pass = self.begin(parent, true);
         let result = self.call(&pass, Arc::default(), ()).await;
-        let mut previews = std::mem::take(&mut pass.0.notes.lock().previews);
+        let Notes { mut previews, operations, .. } = std::mem::take(&mut *pass.0.notes.lock());
         let stop = result.err().filter(|_| previews.iter().all(|preview| preview.stop.is_none()));
         previews.push(Preview { stop, ..empty_preview(pass.parent().key(), "") });
+        for (step, operation) in operations {
+            let of_step = previews.iter().position(|preview| preview.step == step);
+            let at = of_step.unwrap_or(previews.len() - 1);
+            previews[at].operations.push(operation);
+        }
         previews
     }
 
@@ -174,6 +179,7 @@ impl<R: Reconcile> Worker<R> {
             parents: parents.clone(),
             children: children.clone(),
             writer: self.shared.writer(&key),
+            gate: env.gate.clone(),
             leaving: !parent.is_terminating()
                 && !is_paused(&parent)
                 && parents.membership(&parent) == Membership::Leaving,

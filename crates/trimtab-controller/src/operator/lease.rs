@@ -22,8 +22,8 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use trimtab_runtime::{Kubernetes, Scope, internal::explain};
 
-use super::{Operator, gate::Gate};
-use crate::{Error, env::Env, metrics::LEADER};
+use super::Operator;
+use crate::{Error, env::Env, gate::Gate, metrics::LEADER};
 
 /// Each scope has a Lease of its own, so that replicas can share a fleet.
 pub(super) fn lease_name(operator: &str, scope: &Scope, selector: &kube::core::Selector) -> String {

@@ -2,7 +2,6 @@
 
 #[cfg(feature = "cli")]
 mod command;
-mod gate;
 mod lease;
 mod manifests;
 mod probes;

@@ -5,8 +5,10 @@ use k8s_openapi::api::coordination::v1::Lease;
 use tokio_util::sync::CancellationToken;
 use trimtab_runtime::{Cache, Kind, Kubernetes};
 
-use super::{Operator, gate::Gate, lease::Election, probes};
-use crate::{Error, Preview, Result, env::Env, metrics::Metrics, parents::Selected, tasks::Tasks};
+use super::{Operator, lease::Election, probes};
+use crate::{
+    Error, Preview, Result, env::Env, gate::Gate, metrics::Metrics, parents::Selected, tasks::Tasks,
+};
 
 impl Operator {
     /// Works until `shutdown` completes, or a component fails, then lets all work finish and
@@ -146,6 +148,7 @@ impl Operator {
             managers: parents.into_iter().filter_map(|(_, manager)| manager).collect(),
             concurrency: self.concurrency,
             resync: self.resync,
+            gate: gate.clone(),
             leading: CancellationToken::new(),
             ready: Arc::default(),
         };

@@ -67,7 +67,9 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     ///
     /// If any fails. The others of its rank are still made and reported.
     pub async fn apply(&self, plan: Plan) -> Result<Plan> {
-        let (pass, owner, policy) = (self.pass(), self.owner(), self.policy());
+        let (pass, owner, mut policy) = (self.pass(), self.owner(), self.policy());
+        policy.replace |= plan.has(Action::Replace)
+            && plan.with(Action::Replace).all(|it| self.notes().replaceable.contains(it.key()));
         if !pass.parent().is_terminating() {
             if needs_finalizer(owner, &policy, &plan) {
                 self.add_finalizer().await?;
@@ -77,7 +79,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
             }
         }
         // Boxed, or every pass would move the large state of writes that few of them make.
-        let applied = Box::pin(self.convergence(|_| true).apply(plan)).await;
+        let applied = Box::pin(self.convergence_under(policy, |_| true).apply(plan)).await;
         applied.done.changed().for_each(|change| pass.changed(self.step_name(), change));
         self.notes().has_changed |= applied.done.has_changes();
         applied.result?;
@@ -244,8 +246,25 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
 
     /// A convergence under this step's policy, over the declared kinds that `wanted` accepts.
     pub(crate) fn convergence(&self, wanted: impl Fn(&Kind) -> bool) -> Convergence {
+        self.convergence_under(self.policy(), wanted)
+    }
+
+    /// Plans `change` again under `policy`, for `desired` in place of what it desired.
+    pub(crate) async fn replan(
+        &self,
+        change: &mut Change,
+        desired: Object,
+        policy: Policy,
+    ) -> Result<()> {
+        let live = Vec::from_iter(change.live().cloned());
+        let convergence = self.convergence_under(policy, |_| true);
+        let plan = convergence.plan_against(vec![desired], &live).await?;
+        plan.into_iter().for_each(|planned| *change = planned);
+        Ok(())
+    }
+
+    fn convergence_under(&self, mut policy: Policy, wanted: impl Fn(&Kind) -> bool) -> Convergence {
         let (shared, pass) = (&self.shared, self.pass());
-        let mut policy = self.policy();
         policy.former_managers.clone_from(&shared.graph.former_managers);
         policy.namespace.clone_from(&pass.parent().key().namespace);
         policy.labels = vec![

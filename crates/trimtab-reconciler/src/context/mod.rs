@@ -8,7 +8,7 @@ use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use kube::{Client, core::ObjectMeta};
 use parking_lot::{Mutex, MutexGuard};
-use trimtab_controller::{Error, Pass, Result};
+use trimtab_controller::{Error, Pass, Result, internal::PassExt};
 use trimtab_core::{ObjectKey, Owner};
 use trimtab_runtime::{Store, internal::SharedMemory};
 
@@ -54,8 +54,14 @@ pub(crate) struct Notes {
     pub(crate) proposed_deletes: Vec<ObjectKey>,
     /// The children that `delete` has refused to delete.
     pub(crate) undeletable: HashSet<ObjectKey>,
-    /// Whether `apply` has changed anything, even if it then waited for an early stage.
+    /// Whether the step has changed a child or evicted a Pod, which restarts its deadline.
     pub(crate) has_changed: bool,
+    /// Whether one of its StatefulSets scales down, for which the others wait.
+    pub(crate) is_scaling_down: bool,
+    /// Whether it has called `perform`.
+    pub(crate) has_performed: bool,
+    /// The children that `apply` may replace although the step has no `replace()`.
+    pub(crate) replaceable: HashSet<ObjectKey>,
     /// In a preview: `plan` was not allowed to dry-run.
     pub(crate) is_local: bool,
 }
@@ -153,6 +159,42 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     /// Goes on, and asks for another pass after `delay` at the latest.
     pub fn requeue_after(&self, delay: Duration) {
         self.pass().requeue_after(delay);
+    }
+
+    /// Does something other than writing a child, and reports it in the log, an event and the
+    /// metrics. `plan` prints "would" and `description`, and does not await `work`. So begin the
+    /// description with a verb, keep secrets out of it, and have every effect inside `work`.
+    ///
+    /// # Errors
+    ///
+    /// Those of `work`, which is also cut off when this process stops leading.
+    ///
+    /// ```
+    /// # use trimtab_controller::Result;
+    /// # use trimtab_reconciler::{Context, Parent};
+    /// # async fn is_dirty() -> Result<bool> { Ok(true) }
+    /// # async fn flush() -> Result<()> { Ok(()) }
+    /// async fn keep_clean(cx: Context<impl Parent>) -> Result<()> {
+    ///     if is_dirty().await? {
+    ///         cx.perform("flush the cache", flush()).await?;
+    ///     }
+    ///     Ok(())
+    /// }
+    /// ```
+    pub async fn perform(
+        &self,
+        description: &str,
+        work: impl Future<Output = Result<()>> + Send,
+    ) -> Result<()> {
+        let step = self.step.map_or("", |step| &self.graph().steps[step].name);
+        self.notes().has_performed = true;
+        let is_explained = |it: &Error| it.is_wait() || it.to_string().contains(description);
+        self.pass().perform(step, description, work).await.map_err(|error| {
+            match is_explained(&error) {
+                true => error,
+                false => error.context(format_args!("cannot {description}")),
+            }
+        })
     }
 
     /// Whether this pass belongs to `plan`, so that nothing that it desires will be stored.

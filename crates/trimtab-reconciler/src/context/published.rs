@@ -1,6 +1,6 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use trimtab_core::{Object, ObjectKey};
+use trimtab_core::{Object, ObjectKey, Plan};
 
 /// What the steps of one pass must see of each other while they run. Entries are only added.
 #[derive(Default)]
@@ -8,7 +8,12 @@ pub(crate) struct Published {
     /// Which step desires each object. It is entered before any write, so two steps never fight.
     claims: HashMap<ObjectKey, usize>,
     /// The live children of the steps that have been applied or are switched off.
-    children: HashMap<usize, Vec<Object>>,
+    /// `None` is the step that a [`Fixture`](crate::Fixture) stands in for.
+    children: HashMap<Option<usize>, Vec<Object>>,
+    /// The children of which some change is not applied yet.
+    pub(crate) held: HashSet<ObjectKey>,
+    /// In a preview: what each step would apply.
+    pub(crate) plans: HashMap<usize, Plan>,
 }
 
 impl Published {
@@ -22,11 +27,11 @@ impl Published {
         self.claims.contains_key(key)
     }
 
-    pub(crate) fn set_children(&mut self, step: usize, children: Vec<Object>) {
+    pub(crate) fn set_children(&mut self, step: Option<usize>, children: Vec<Object>) {
         self.children.insert(step, children);
     }
 
-    pub(super) fn children(&self, step: usize) -> Option<Vec<Object>> {
+    pub(super) fn children(&self, step: Option<usize>) -> Option<Vec<Object>> {
         self.children.get(&step).cloned()
     }
 }

@@ -1,9 +1,9 @@
 use kube::core::Selector;
 use trimtab_controller::{Error, Result, Typed, internal::PassExt};
 use trimtab_core::{Object, internal::ownership::is_restored, names};
-use trimtab_runtime::internal::owned_or_restored;
+use trimtab_runtime::{Kind, internal::owned_or_restored};
 
-use crate::{Child, Context, Handle, Parent};
+use crate::{Child, Context, Handle, Parent, child::parse};
 
 /// Reading. Whatever `get` and `list` read, found or not, reconciles the parent again when it
 /// changes. Their kinds must be declared with [`reads`](crate::StepSpec::reads).
@@ -86,13 +86,49 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
                 "it reads the children of step {other}; add `.after({other})`"
             )));
         }
-        if let Some(children) = self.published().children(index) {
-            return parse(&children);
+        parse(&self.live_children(index).await?)
+    }
+
+    /// This step's own live children, by namespace and name, as its last write left them. A child
+    /// is among them from the pass that applies it, so the first pass of a renamed step finds none.
+    ///
+    /// # Errors
+    ///
+    /// In the parent's hooks, or if they are no `K`.
+    pub async fn own_children<K: Child>(&self) -> Result<Vec<K>> {
+        let mut children = self.own_objects().await?;
+        if let Some(kind) = K::declared() {
+            children.retain(|child| kind.includes(child.key()));
         }
+        parse(&children)
+    }
+
+    pub(crate) async fn own_objects(&self) -> Result<Vec<Object>> {
+        match self.step {
+            Some(step) => self.live_children(step).await,
+            None => self.published().children(None).ok_or_else(|| {
+                Error::permanent("`own_children` is for a step; elsewhere, use `children(handle)`")
+            }),
+        }
+    }
+
+    pub(crate) async fn live_children(&self, index: usize) -> Result<Vec<Object>> {
+        if let Some(children) = self.published().children(Some(index)) {
+            return Ok(children);
+        }
+        let graph = self.graph();
         let convergence = self.convergence(|kind| graph.steps[index].children.kinds.contains(kind));
         let mut live = owned_or_restored(&convergence, |_| false).await?;
         live.retain(|child| graph.step_of(child) == Some(index) && !self.may_be_copy(child));
-        parse(&live)
+        Ok(live)
+    }
+
+    /// Whether the cluster is known not to serve `kind`, which is that of a child.
+    pub(crate) async fn is_unserved(&self, kind: &Kind) -> bool {
+        let Some(store) = self.shared.live.iter().find(|it| it.kind() == kind) else {
+            return false;
+        };
+        matches!(store.synced().await, Ok(false))
     }
 
     /// Whether an object with the parent's marks is more likely a copy than a restored child. A
@@ -115,8 +151,4 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         let name = self.graph().steps.get(step.id.index).map_or("", |node| &node.name);
         first.ok_or_else(|| Error::wait(format!("step {name} has no child")))
     }
-}
-
-fn parse<K: serde::de::DeserializeOwned>(objects: &[Object]) -> Result<Vec<K>> {
-    Ok(objects.iter().map(Object::parse).collect::<Result<_, _>>()?)
 }

@@ -2,7 +2,9 @@
 
 pub(crate) mod apply;
 pub(crate) mod deadline;
+pub(crate) mod growth;
 pub(crate) mod outcome;
+pub(crate) mod pods;
 pub(crate) mod prune;
 pub(crate) mod report;
 pub(crate) mod teardown;

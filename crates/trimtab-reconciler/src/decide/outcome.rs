@@ -5,10 +5,14 @@ use std::collections::HashSet;
 use trimtab_controller::Error;
 use trimtab_core::ObjectKey;
 
+use crate::graph::Until;
+
 #[derive(Default)]
 pub(crate) struct Outcome {
     pub(crate) state: StepState,
     pub(crate) wanted: Wanted,
+    /// Whether it has done what it can for now, ready or not.
+    pub(crate) is_applied: bool,
     /// In a preview: a real pass may show later steps something else.
     pub(crate) is_provisional: bool,
 }
@@ -19,6 +23,8 @@ pub(crate) enum StepState {
     #[default]
     Pending,
     SwitchedOff,
+    /// It is switched off because its kind is not served.
+    NotServed,
     /// Also after a failure that its `on_error` swallowed.
     Ready,
     /// It waits, or has failed.
@@ -32,19 +38,24 @@ pub(crate) struct Wanted {
     pub(crate) desired: HashSet<ObjectKey>,
     /// What it no longer desires, but whose delete was taken back.
     pub(crate) spared: HashSet<ObjectKey>,
-    /// Whether it was applied and did not fail. If not, it may need any object of its kinds.
+    /// Whether all of it was applied and it did not fail. If not, it may need any object of its kinds.
     pub(crate) is_complete: bool,
 }
 
 impl Outcome {
-    pub(crate) fn switched_off() -> Self {
+    /// A step that does not run, for the reason `state`.
+    pub(crate) fn skipped(state: StepState) -> Self {
         let wanted = Wanted { is_complete: true, ..Wanted::default() };
-        Self { state: StepState::SwitchedOff, wanted, is_provisional: false }
+        Self { state, wanted, ..Self::default() }
     }
 
-    /// Whether it lets the steps after it start.
     pub(crate) fn is_ready(&self) -> bool {
-        matches!(self.state, StepState::Ready | StepState::SwitchedOff)
+        matches!(self.state, StepState::Ready | StepState::SwitchedOff | StepState::NotServed)
+    }
+
+    /// Whether it lets a step start that waits for it `until` that.
+    pub(crate) fn has_reached(&self, until: Until) -> bool {
+        self.is_ready() || (until == Until::Applied && self.is_applied)
     }
 
     pub(crate) fn error(&self) -> Option<&Error> {

@@ -5,7 +5,7 @@ use trimtab_controller::Error;
 use trimtab_core::{Object, ObjectKey, Owner};
 use trimtab_runtime::Kind;
 
-use super::outcome::Outcome;
+use super::outcome::{Outcome, StepState};
 use crate::graph::{ChildOptions, Graph};
 
 pub(crate) struct Pruning<'a> {
@@ -39,7 +39,10 @@ impl<'a> Pruning<'a> {
 
     fn incomplete(&self) -> impl Iterator<Item = &ChildOptions> {
         let steps = self.graph.steps.iter().zip(self.outcomes);
-        steps.filter(|(_, outcome)| !outcome.wanted.is_complete).map(|(node, _)| &node.children)
+        // A kind may be served again by now, with all its objects.
+        let is_incomplete =
+            |it: &Outcome| !it.wanted.is_complete || matches!(it.state, StepState::NotServed);
+        steps.filter(move |(_, outcome)| is_incomplete(outcome)).map(|(node, _)| &node.children)
     }
 
     /// Until the steps after its own are applied and ready, their old Pods may still use a

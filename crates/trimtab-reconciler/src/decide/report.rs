@@ -1,7 +1,10 @@
 //! The steps' conditions, and the result of a pass.
 
+use std::time::Duration;
+
 use trimtab_controller::{Error, Result};
 use trimtab_core::{ObjectKey, Readiness};
+use trimtab_runtime::Error as RuntimeError;
 
 use super::outcome::{Outcome, StepState};
 use crate::graph::Graph;
@@ -36,11 +39,15 @@ pub(crate) fn condition<'a>(
     match &outcomes[step].state {
         StepState::Ready => ("Ready", String::new()),
         StepState::SwitchedOff => ("SwitchedOff", String::new()),
+        StepState::NotServed => {
+            let kinds = graph.steps[step].children.kinds.iter();
+            ("NotServed", kinds.map(|kind| format!("the cluster does not serve {kind}")).collect())
+        }
         StepState::NotReady(error) => (error.reason(), error.to_string()),
         StepState::Pending => {
             let mut earlier = graph.steps[step].predecessors.iter();
-            let first = earlier.find(|earlier| outcomes[**earlier].error().is_some());
-            let first = first.map_or("", |first| &graph.steps[*first].name);
+            let first = earlier.find(|(earlier, until)| !outcomes[**earlier].has_reached(**until));
+            let first = first.map_or("", |(first, _)| &graph.steps[*first].name);
             ("Pending", format!("step {first} comes first"))
         }
     }
@@ -58,7 +65,24 @@ pub(crate) fn errors(graph: &Graph, outcomes: Vec<Outcome>) -> Vec<Error> {
 /// Whether `on_error` hooks see it. A wait is no failure, and a lost race with another writer is
 /// none that a hook should swallow.
 pub(crate) fn is_failure(error: &Error) -> bool {
-    !error.is_wait() && !matches!(error.downcast_ref(), Some(trimtab_runtime::Error::Stale(_)))
+    !error.is_wait() && !matches!(error.downcast_ref(), Some(RuntimeError::Stale(_)))
+}
+
+/// The failure of an optional step as a wait, if the definition of its kind is being deleted. The
+/// cache learns that a moment later, and the step is then switched off.
+pub(crate) fn wait_if_removed(error: Error) -> Error {
+    let is_removed = |error: &RuntimeError| match error {
+        RuntimeError::Refused { code: 403 | 405, message, .. } => {
+            message.contains("definition is terminating")
+        }
+        other => matches!(other, RuntimeError::NotServed(_)),
+    };
+    match error.downcast_ref::<RuntimeError>() {
+        Some(cause) if cause.each().iter().all(is_removed) => {
+            Error::wait(error.to_string()).after(Duration::from_secs(5))
+        }
+        _ => error,
+    }
 }
 
 /// The errors of a pass, apart by whether the parent's `on_error` sees them.

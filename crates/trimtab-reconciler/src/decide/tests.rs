@@ -16,7 +16,7 @@ use super::{
     report::{self, Errors},
     teardown::{self, Next},
 };
-use crate::graph::{ChildOptions, Graph, Node, TEARDOWN};
+use crate::graph::{ChildOptions, Graph, Node, TEARDOWN, Until};
 
 /// `config`, `gate` and `web` follow each other; `extra` and `data` follow nothing.
 fn graph() -> Graph {
@@ -28,9 +28,9 @@ fn graph() -> Graph {
         ("extra", "ConfigMap"),
         ("data", "Pod"),
     ] {
-        let mut node = Node::new(name, ChildOptions::default());
+        let mut node = Node::new(name, Some(ChildOptions::default()));
         node.children.kinds.push(Kind::new("v1", kind));
-        node.after.extend(previous.filter(|_| matches!(name, "gate" | "web")));
+        node.after.extend(previous.zip(matches!(name, "gate" | "web").then_some(Until::Ready)));
         if name == "data" {
             node.children.policy.lifetime = Lifetime::Kept;
         }
@@ -102,7 +102,8 @@ fn error(word: &str) -> Error {
 fn outcomes(words: &str, key: &ObjectKey) -> Vec<Outcome> {
     let outcome = |word| {
         let (state, is_complete) = match word {
-            "off" => return Outcome::switched_off(),
+            "off" => return Outcome::skipped(StepState::SwitchedOff),
+            "unserved" => return Outcome::skipped(StepState::NotServed),
             "pending" => return Outcome::default(),
             "ready" | "desires" | "spares" => (StepState::Ready, true),
             "swallows" => (StepState::Ready, false),
@@ -111,7 +112,7 @@ fn outcomes(words: &str, key: &ObjectKey) -> Vec<Outcome> {
         };
         let key_if = |it| HashSet::from_iter((word == it).then(|| key.clone()));
         let wanted = Wanted { desired: key_if("desires"), spared: key_if("spares"), is_complete };
-        Outcome { state, wanted, is_provisional: false }
+        Outcome { state, wanted, ..Outcome::default() }
     };
     words.split(' ').chain(["ready"; 5]).take(5).map(outcome).collect()
 }
@@ -170,6 +171,8 @@ fn a_child_is_pruned_only_when_no_step_can_need_it() {
         ("it moved to another step", "config", "ready ready ready desires", false),
         ("a hook took its delete back", "config", "spares", false),
         ("its step is switched off", "config", "off", true),
+        ("its kind was not served", "config", "unserved", false),
+        ("the next step's kind is not served", "config", "ready unserved", true),
         ("its step no longer exists", "removed", "ready", true),
         ("an unrelated step fails", "config", "ready ready ready ready fails", false),
         ("an unrelated step stalls", "config", "ready ready ready ready stalls", false),
@@ -319,7 +322,7 @@ fn a_failed_child_stalls_its_step_and_an_unready_one_holds_it() {
 
 #[test]
 fn a_deadline_runs_from_the_last_change_and_outlasts_a_restart_once_reported() {
-    let mut node = Node::new("web", ChildOptions::default());
+    let mut node = Node::new("web", None);
     node.timeout = Some(Duration::from_secs(10));
     let late = "stall TimedOut: not ready after 10s: waits";
     // One step over time: second, generation, the generation reported late, a change, readiness.

@@ -4,11 +4,15 @@ use std::collections::{HashMap, HashSet};
 
 use futures::FutureExt;
 use trimtab_controller::{Error, Preview, Result};
-use trimtab_core::{Action, Change, Object, ObjectKey, Plan, Readiness};
+use trimtab_core::{
+    Action, Change, Object, ObjectKey, Plan, Readiness,
+    internal::{applying::source_of, changes::held_because},
+};
 
+use super::generate::is_rotation;
 use crate::{
     Context, Parent, Step,
-    callbacks::{Call, Converged, StepKind},
+    callbacks::{Call, Converged, Revise, StepKind},
     child::to_objects,
     decide::{
         outcome::Wanted,
@@ -21,27 +25,33 @@ pub(crate) fn has_on_diff<P: Parent, D: Send + 'static>(step: &impl Step<P, D>) 
     is_written(|(cx, plan)| step.on_diff(cx, plan))
 }
 
-pub(crate) struct ChildStep<S>(pub(crate) S);
+pub(crate) struct ChildStep<P, D, S> {
+    pub(crate) hooks: S,
+    pub(crate) revisers: Vec<Box<dyn Revise<P, D>>>,
+}
 
-impl<P: Parent, D: Send + 'static, S: Step<P, D>> StepKind<P, D> for ChildStep<S> {
+impl<P: Parent, D: Send + 'static, S: Step<P, D>> StepKind<P, D> for ChildStep<P, D, S> {
     fn converge<'a>(
         &'a self,
         cx: &'a Context<P, D>,
         wanted: &'a mut Wanted,
     ) -> Call<'a, Converged> {
         Box::pin(async move {
-            let (desired, mut plan) = make_plan(&self.0, cx, wanted).await?;
+            let (desired, mut plan) = make_plan(&self.hooks, cx, wanted).await?;
             // A hook may drop a change, which leaves its child as it is.
             let mut live: HashMap<_, _> = stored(&plan).collect();
             if plan.has_changes() {
-                self.0.on_diff(cx, &mut plan).await?;
+                self.hooks.on_diff(cx, &mut plan).await?;
             }
+            let held = Error::join(holds(cx, &plan));
+            let unfinished = self.revise(cx, &mut plan).await;
             record_edits(cx, &plan, wanted);
 
-            let mut done = match self.0.apply(cx, plan).await {
+            let mut done = match self.hooks.apply(cx, plan).await {
                 // An early stage is not ready, and the step's deadline applies to that too.
                 Err(wait) if wait.is_wait() && wait.reason() == PROGRESSING => {
-                    return Ok(Converged { done: Plan::default(), readiness: Err(wait) });
+                    let (done, readiness) = (Plan::default(), Err(wait));
+                    return Ok(Converged { done, readiness, held });
                 }
                 done => done?,
             };
@@ -52,11 +62,13 @@ impl<P: Parent, D: Send + 'static, S: Step<P, D>> StepKind<P, D> for ChildStep<S
             let mut states = Vec::new();
             for key in &desired {
                 states.push(match live.get(key) {
-                    Some(child) => (key, self.0.readiness(cx, child).await?),
+                    Some(child) => (key, self.hooks.readiness(cx, child).await?),
                     None => (key, Readiness::Missing),
                 });
             }
-            Ok(Converged { done, readiness: require_ready(&states) })
+            let errors = unfinished.into_iter().chain(require_ready(&states).err());
+            let readiness = Error::join(errors).map_or(Ok(()), Err);
+            Ok(Converged { done, readiness, held })
         })
     }
 
@@ -67,12 +79,14 @@ impl<P: Parent, D: Send + 'static, S: Step<P, D>> StepKind<P, D> for ChildStep<S
         preview: &'a mut Preview,
     ) -> Call<'a, bool> {
         Box::pin(async move {
-            let (_, mut plan) = make_plan(&self.0, cx, wanted).await?;
-            let may_be_held = has_on_diff(&self.0) && plan.has_changes();
+            let (_, mut plan) = make_plan(&self.hooks, cx, wanted).await?;
+            let may_be_held = has_on_diff(&self.hooks) && plan.has_changes();
+            let mut stops = holds(cx, &plan);
+            stops.extend(self.revise(cx, &mut plan).await);
             record_edits(cx, &plan, wanted);
             plan.retain(|change| change.desired().is_some());
 
-            let mut is_steady = !plan.has_changes();
+            let mut is_steady = !plan.has_changes() && stops.is_empty();
             for child in plan.entries().iter().filter_map(Change::live) {
                 is_steady = is_steady && cx.readiness(child).await? == Readiness::Ready;
             }
@@ -82,8 +96,10 @@ impl<P: Parent, D: Send + 'static, S: Step<P, D>> StepKind<P, D> for ChildStep<S
                 && !cx.policy().replace
             {
                 let problem = format!("{} needs `.replace()` on its step", change.key());
-                preview.stop = Some(Error::permanent(problem));
+                stops.push(Error::permanent(problem));
             }
+            cx.published().plans.extend(cx.step().map(|step| (step, plan.clone())));
+            preview.stop = Error::join(stops);
             preview.provisional |= may_be_held;
             (preview.plan, preview.local) = (plan, cx.notes().is_local);
             Ok(is_steady)
@@ -91,20 +107,52 @@ impl<P: Parent, D: Send + 'static, S: Step<P, D>> StepKind<P, D> for ChildStep<S
     }
 
     fn on_success<'a>(&'a self, cx: &'a Context<P, D>, done: &'a Plan) -> Call<'a, ()> {
-        self.0.on_success(cx, done).boxed()
+        self.hooks.on_success(cx, done).boxed()
     }
 
     fn on_error<'a>(&'a self, cx: &'a Context<P, D>, error: Error) -> Call<'a, ()> {
-        self.0.on_error(cx, error).boxed()
+        self.hooks.on_error(cx, error).boxed()
     }
 
     fn delete<'a>(&'a self, cx: &'a Context<P, D>, child: &'a Object) -> Call<'a, ()> {
-        self.0.delete(cx, child).boxed()
+        self.hooks.delete(cx, child).boxed()
     }
 
     fn needs_finalizer(&self) -> bool {
-        is_written(|(cx, child)| self.0.delete(cx, child))
+        is_written(|(cx, child)| self.hooks.delete(cx, child))
     }
+
+    fn revisers(&mut self) -> Option<&mut Vec<Box<dyn Revise<P, D>>>> {
+        Some(&mut self.revisers)
+    }
+}
+
+impl<P: Parent, D: Send + 'static, S: Sync> ChildStep<P, D, S> {
+    /// Has each reviser see each desired child, and returns why some changes are not whole.
+    async fn revise(&self, cx: &Context<P, D>, plan: &mut Plan) -> Vec<Error> {
+        let mut unfinished = Vec::new();
+        for reviser in &self.revisers {
+            for change in plan.entries_mut().iter_mut().filter(|it| it.desired().is_some()) {
+                let error = reviser.revise(cx, change).await.unwrap_or_else(|error| {
+                    change.skip();
+                    Some(error)
+                });
+                cx.published().held.extend(error.as_ref().map(|_| change.key().clone()));
+                unfinished.extend(error);
+            }
+        }
+        unfinished
+    }
+}
+
+/// The waits for the changes that a hook holds.
+fn holds<P: Parent, D: Send + 'static>(cx: &Context<P, D>, plan: &Plan) -> Vec<Error> {
+    let wait = |change: &Change| {
+        let reason = held_because(change)?;
+        cx.published().held.extend(change.desired().map(|it| it.key().clone()));
+        Some(Error::wait(reason).context(change.key()).with_reason("Held"))
+    };
+    plan.entries().iter().filter_map(wait).collect()
 }
 
 /// Runs the hooks that write nothing. Returns the desired identities in order, and the plan.
@@ -147,11 +195,11 @@ fn publish<P: Parent, D: Send + 'static>(
     mut children: Vec<Object>,
     wanted: &mut Wanted,
 ) {
-    wanted.is_complete = true;
+    let mut published = cx.published();
+    // A child whose change is held may still need one that is no longer desired.
+    wanted.is_complete = published.held.is_disjoint(&wanted.desired);
     children.sort_by(|one, other| one.key().cmp(other.key()));
-    if let Some(step) = cx.step() {
-        cx.published().set_children(step, children);
-    }
+    published.set_children(cx.step(), children);
 }
 
 /// The desired objects that exist, as far as the plan knows.
@@ -162,10 +210,14 @@ fn stored(plan: &Plan) -> impl Iterator<Item = (ObjectKey, Object)> {
 
 /// What a change would leave, as far as later steps can be told.
 fn predicted(change: &Change) -> Option<Object> {
-    if let Some(outcome) = change.outcome() {
-        return Some(outcome.clone());
+    // What a rotation will generate is unknown, and is not what the child has now.
+    let mut value = match change.outcome() {
+        _ if is_rotation(change) => source_of(change.desired()?),
+        Some(outcome) => return Some(outcome.clone()),
+        None => change.desired()?.object(),
     }
-    let mut value = change.desired()?.object().value().clone();
+    .value()
+    .clone();
     value["metadata"]["uid"] =
         change.live().and_then(Object::uid).unwrap_or("not-created-yet").into();
     Object::new(value).ok()

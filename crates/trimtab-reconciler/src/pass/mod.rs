@@ -1,8 +1,11 @@
 //! One pass over one parent. This module does the I/O; `decide` has the rules.
 
+pub(crate) mod action;
 pub(crate) mod children;
+pub(crate) mod generate;
 mod prune;
 mod schedule;
+pub(crate) mod stateful;
 mod step;
 mod teardown;
 
@@ -65,6 +68,12 @@ pub(crate) async fn run<P: Parent, D: Default + Send + 'static>(
         // Report.
         let mut errors = report::errors(graph, outcomes);
         errors.extend(pruned.err());
+        for (index, step) in callbacks.steps.iter().enumerate() {
+            if let Some(set_status) = &step.set_status {
+                let children = cx.live_children(index).await;
+                errors.extend(children.and_then(|children| set_status(cx, &children)).err());
+            }
+        }
         if errors.is_empty() {
             state.memory.retain(|key| cx.published().is_claimed(key));
             if !cx.is_preview() {

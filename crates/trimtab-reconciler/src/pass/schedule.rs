@@ -1,4 +1,4 @@
-//! Starts each step when those before it are ready.
+//! Starts each step when those before it have come far enough.
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use tracing::Instrument;
@@ -11,7 +11,10 @@ use super::step::{self, State};
 use crate::{
     Context, Parent,
     callbacks::Callbacks,
-    decide::{outcome::Outcome, report},
+    decide::{
+        outcome::{Outcome, StepState},
+        report,
+    },
 };
 
 /// Returns the outcomes in the order of the steps. Each condition is set as soon as it is known,
@@ -30,24 +33,29 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
 
     let (mut outcomes, mut pending) = (Vec::new(), Vec::new());
     for (index, step) in callbacks.steps.iter().enumerate() {
-        if step.when.as_ref().is_none_or(|when| when(cx.parent())) {
+        let children = &graph.steps[index].children;
+        let off = if step.when.as_ref().is_some_and(|when| !when(cx.parent())) {
+            StepState::SwitchedOff
+        } else if children.is_optional && cx.is_unserved(&children.kinds[0]).await {
+            StepState::NotServed
+        } else {
             outcomes.push(Outcome::default());
             pending.push(index);
-        } else {
-            outcomes.push(Outcome::switched_off());
-            cx.published().set_children(index, Vec::new());
-            set_condition(&outcomes, index)?;
-        }
+            continue;
+        };
+        outcomes.push(Outcome::skipped(off));
+        cx.published().set_children(Some(index), Vec::new());
+        set_condition(&outcomes, index)?;
     }
 
     let mut running = FuturesUnordered::new();
     loop {
         pending.retain(|&index| {
             let node = &graph.steps[index];
-            let earlier = || node.predecessors.iter().map(|earlier| &outcomes[*earlier]);
-            let can_start = earlier().all(Outcome::is_ready);
+            let earlier = || node.predecessors.iter().map(|(at, until)| (&outcomes[*at], *until));
+            let can_start = earlier().all(|(outcome, until)| outcome.has_reached(until));
             if can_start {
-                let is_provisional = earlier().any(|outcome| outcome.is_provisional);
+                let is_provisional = earlier().any(|(outcome, _)| outcome.is_provisional);
                 let (cx, kind) = (cx.for_step(Some(index)), &*callbacks.steps[index].kind);
                 let run =
                     async move { (index, step::run(&cx, node, kind, state, is_provisional).await) };

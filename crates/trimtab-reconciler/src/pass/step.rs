@@ -3,7 +3,7 @@
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use trimtab_controller::{
-    Error, Result,
+    Error,
     internal::{PassExt, empty_preview},
 };
 use trimtab_runtime::internal::SharedMemory;
@@ -14,7 +14,7 @@ use crate::{
     decide::{
         deadline::Deadlines,
         outcome::{Outcome, StepState, Wanted},
-        report::is_failure,
+        report::{is_failure, wait_if_removed},
     },
     graph::Node,
 };
@@ -37,12 +37,17 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
     if cx.is_preview() {
         return preview(cx, node, kind, is_provisional).await;
     }
-    let mut wanted = Wanted::default();
+    let (mut wanted, mut is_applied) = (Wanted::default(), false);
     let result = async {
-        let Converged { done, readiness } = kind.converge(cx, &mut wanted).await?;
+        let converged = kind.converge(cx, &mut wanted).await.map_err(|error| {
+            if node.children.is_optional { wait_if_removed(error) } else { error }
+        })?;
+        is_applied = true;
+        let Converged { done, readiness, held } = converged;
         let (parent, now) = (cx.pass().parent(), Instant::now());
         let has_changed = done.has_changes() || cx.notes().has_changed;
-        state.deadlines.lock().limit(node, parent, readiness, has_changed, now)?;
+        let readiness = state.deadlines.lock().limit(node, parent, readiness, has_changed, now);
+        Error::join(held.into_iter().chain(readiness.err())).map_or(Ok(()), Err)?;
         kind.on_success(cx, &done).await
     };
     let result = match result.await {
@@ -54,7 +59,7 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
     };
     wanted.spared.extend(cx.notes().undeletable.drain());
     let state = result.map_or_else(StepState::NotReady, |()| StepState::Ready);
-    Outcome { state, wanted, is_provisional: false }
+    Outcome { state, wanted, is_applied, is_provisional: false }
 }
 
 /// Reports what the step would do.
@@ -68,7 +73,9 @@ async fn preview<P: Parent, D: Send + 'static>(
     let mut preview = empty_preview(cx.pass().parent().key(), &node.name);
     preview.provisional = is_provisional;
     let (state, is_provisional) = match kind.preview(cx, &mut wanted, &mut preview).await {
-        Ok(is_steady) => (StepState::Ready, !is_steady || preview.provisional),
+        Ok(is_steady) => {
+            (StepState::Ready, !is_steady || preview.provisional || cx.notes().has_performed)
+        }
         Err(error) => {
             let message = error.to_string();
             // It may fail only for want of what an earlier step has yet to make.
@@ -79,5 +86,5 @@ async fn preview<P: Parent, D: Send + 'static>(
         }
     };
     cx.pass().previewed(preview);
-    Outcome { state, wanted, is_provisional }
+    Outcome { state, wanted, is_applied: false, is_provisional }
 }

@@ -27,6 +27,27 @@ use crate::{
 const LISTS_AT_ONCE: usize = 16;
 
 type Listener = dyn Fn(&Event) + Send + Sync;
+type ServingListener = dyn Fn() + Send + Sync;
+
+/// Listeners, each for as long as someone else holds it.
+struct Listeners<L: ?Sized>(Mutex<Vec<Weak<L>>>);
+
+impl<L: ?Sized> Listeners<L> {
+    fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    fn add(&self, listener: Arc<L>) -> Arc<L> {
+        let mut all = self.0.lock();
+        all.retain(|listener| listener.strong_count() > 0);
+        all.push(Arc::downgrade(&listener));
+        listener
+    }
+
+    fn all(&self) -> Vec<Arc<L>> {
+        self.0.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+}
 
 /// The objects of one kind that match a selector: from a watch, or from a single list.
 ///
@@ -45,7 +66,8 @@ struct Shared {
     selector: Selector,
     index: Mutex<Index>,
     sync: SyncState,
-    listeners: Mutex<Vec<Weak<Listener>>>,
+    listeners: Listeners<Listener>,
+    serving_listeners: Listeners<ServingListener>,
     reread_due: Notify,
     compressor: Compressor,
 }
@@ -138,11 +160,11 @@ impl Store {
 
     /// Calls `listener` for each later change. It must be quick and must not block.
     pub fn listen(&self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Listening {
-        let listener: Arc<Listener> = Arc::new(listener);
-        let mut listeners = self.shared.listeners.lock();
-        listeners.retain(|listener| listener.strong_count() > 0);
-        listeners.push(Arc::downgrade(&listener));
-        Listening { _listener: listener }
+        Listening { _listener: self.shared.listeners.add(Arc::new(listener)) }
+    }
+
+    pub(crate) fn listen_to_serving(&self, listener: Arc<ServingListener>) -> Arc<ServingListener> {
+        self.shared.serving_listeners.add(listener)
     }
 
     /// Makes a request that answers with the object at `key`, or with its absence, and takes
@@ -188,8 +210,18 @@ impl Drop for RequestGuard<'_> {
 impl Shared {
     fn new(kind: &Kind, selector: &Selector, sync: SyncState) -> Arc<Self> {
         let (kind, selector) = (kind.clone(), selector.clone());
-        let (index, listeners, reread_due, compressor) = Default::default();
-        Arc::new(Self { kind, selector, index, sync, listeners, reread_due, compressor })
+        let (index, reread_due, compressor) = Default::default();
+        let (listeners, serving_listeners) = (Listeners::new(), Listeners::new());
+        Arc::new(Self {
+            kind,
+            selector,
+            index,
+            sync,
+            listeners,
+            serving_listeners,
+            reread_due,
+            compressor,
+        })
     }
 
     fn change(&self, change: impl FnOnce(&mut Index)) {
@@ -201,9 +233,7 @@ impl Shared {
         let events = std::mem::take(&mut index.events);
         drop(index);
         if !events.is_empty() {
-            let listeners: Vec<_> =
-                self.listeners.lock().iter().filter_map(Weak::upgrade).collect();
-            listeners.iter().for_each(|listener| events.iter().for_each(&**listener));
+            self.listeners.all().iter().for_each(|listener| events.iter().for_each(&**listener));
         }
     }
 
@@ -230,7 +260,7 @@ impl Shared {
     }
 
     async fn follow(&self, cluster: &Kubernetes, target: Target) {
-        let mut updates = pin!(follow(cluster, target));
+        let (mut updates, mut was_served) = (pin!(follow(cluster, target)), None);
         while let Some(update) = updates.next().await {
             let update = match update {
                 Update::Listed(object) => Update::Listed(object.compressed(&self.compressor)),
@@ -239,6 +269,12 @@ impl Shared {
             };
             self.change(|index| index.apply(&update));
             self.sync.track(&self.kind, &update);
+            if matches!(update, Update::Complete | Update::Unserved) {
+                let is_served = matches!(update, Update::Complete);
+                if was_served.replace(is_served) == Some(!is_served) {
+                    self.serving_listeners.all().iter().for_each(|listener| listener());
+                }
+            }
         }
     }
 

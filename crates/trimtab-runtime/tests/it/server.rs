@@ -14,7 +14,7 @@ use crate::fixtures::*;
 
 async fn set_finalizers(yard: &Yard, live: &Object, all: &[&str]) -> Result<Object, Error> {
     let operation = json!({"op": "add", "path": "/metadata/finalizers", "value": all});
-    patch(&yard.ours, live, "us", vec![operation]).await
+    patch(&yard.ours, live, "us", vec![operation], false).await
 }
 
 fn answers(yard: &Yard) -> Vec<u16> {

@@ -1,6 +1,7 @@
 //! Operators built from the facade, on a real API server.
 #![allow(clippy::unwrap_used, reason = "a helper that fails is a test that fails")]
 
+mod actions;
 mod controller;
 mod corpus;
 mod database;
@@ -9,11 +10,13 @@ mod embedded;
 mod etcd_restore;
 mod faults;
 mod gates;
+mod generated;
 mod hooks;
 mod inputs;
 mod isolation;
 mod leadership;
 mod operating;
+mod optional;
 mod ownership;
 mod preview;
 mod program;
@@ -22,6 +25,7 @@ mod relabelling;
 mod replacing;
 mod restore;
 mod secrets;
+mod stateful;
 mod status;
 mod sweep;
 mod teardown;

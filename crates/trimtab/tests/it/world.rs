@@ -183,6 +183,18 @@ impl World {
         Running::start(self.operator(), reconciler).await
     }
 
+    /// What `plan` would have the reconciler perform, and why a step stops.
+    pub(crate) async fn operations(&self, reconciler: Reconciler<Kiln>) -> Vec<String> {
+        let previews = self.operator().with(reconciler).plan(None).await.unwrap().into_iter();
+        let lines = previews
+            .flat_map(|it| it.operations.into_iter().chain(it.stop.map(|it| it.to_string())));
+        lines.map(|line| line.replace(&format!("{}/", self.namespace), "")).collect()
+    }
+
+    pub(crate) async fn set_note(&self, note: &str) {
+        self.edit::<Kiln>("k", json!({"spec": {"note": note}})).await;
+    }
+
     pub(crate) async fn create<K: Namespaced>(&self, object: &K) -> K {
         self.api().create(&Default::default(), object).await.unwrap()
     }

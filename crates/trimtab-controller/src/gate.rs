@@ -17,9 +17,9 @@ enum Authority {
 }
 
 #[derive(Clone)]
-pub(super) struct Gate(watch::Sender<Authority>);
+pub(crate) struct Gate(watch::Sender<Authority>);
 
-pub(super) struct CloseOnDrop(Gate);
+pub(crate) struct CloseOnDrop(Gate);
 
 impl Drop for CloseOnDrop {
     fn drop(&mut self) {
@@ -28,23 +28,24 @@ impl Drop for CloseOnDrop {
 }
 
 impl Gate {
-    pub(super) fn closed() -> Self {
+    pub(crate) fn closed() -> Self {
         Self(watch::Sender::new(Authority::None))
     }
 
-    pub(super) fn open(&self, until: Option<Instant>) {
+    pub(crate) fn open(&self, until: Option<Instant>) {
         self.0.send_replace(until.map_or(Authority::Unlimited, Authority::Until));
     }
 
-    pub(super) fn close(&self) {
+    pub(crate) fn close(&self) {
         self.0.send_replace(Authority::None);
     }
 
-    pub(super) fn close_on_drop(&self) -> CloseOnDrop {
+    pub(crate) fn close_on_drop(&self) -> CloseOnDrop {
         CloseOnDrop(self.clone())
     }
 
-    async fn shut(&self) {
+    /// Completes once the process may not write.
+    pub(crate) async fn shut(&self) {
         let mut authority = self.0.subscribe();
         loop {
             let now = *authority.borrow_and_update();
@@ -58,7 +59,7 @@ impl Gate {
         }
     }
 
-    pub(super) fn guard(&self, client: Client, metrics: Arc<Metrics>) -> Client {
+    pub(crate) fn guard(&self, client: Client, metrics: Arc<Metrics>) -> Client {
         let (gate, namespace) = (self.clone(), client.default_namespace().to_owned());
         let service = tower::service_fn(move |request: Request<Body>| {
             let (gate, client, metrics) = (gate.clone(), client.clone(), metrics.clone());

@@ -11,4 +11,5 @@
 pub mod database;
 pub mod ingress;
 pub mod tenants;
+pub mod valkey;
 pub mod webapp;

@@ -55,6 +55,71 @@ fn add_settings(shops: &mut Reconciler<Shop>, login: Handle<Secret>) {
 }
 // ANCHOR_END: earlier
 
+fn empty_secret(shop: &Shop) -> Secret {
+    let mut secret = Secret::default();
+    secret.metadata.name = Some(format!("{}-key", shop.name_any()));
+    secret
+}
+
+// ANCHOR: generated
+async fn new_key(_: Context<Shop>, secret: Secret) -> trimtab::Result<Secret> {
+    let key = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
+    Ok(Secret { string_data: Some([("key".into(), key)].into()), ..secret })
+}
+
+fn add_key(shops: &mut Reconciler<Shop>) {
+    let blank = |shop: &Shop| {
+        let mut secret = empty_secret(shop);
+        if let Some(request) = shop.annotations().get("example.com/rotate") {
+            secret.annotations_mut().insert(trimtab::core::names::ROTATION.into(), request.clone());
+        }
+        secret
+    };
+    shops.add(step("key", blank).generate(new_key).keep());
+}
+// ANCHOR_END: generated
+
+mod stateful {
+    use std::time::Duration;
+
+    use k8s_openapi::api::apps::v1::StatefulSet;
+    use trimtab::prelude::*;
+
+    use super::Shop;
+
+    async fn connect(cx: &Context<Shop>) -> trimtab::Result<redis::aio::MultiplexedConnection> {
+        let host = cx.metadata("-cache").name.unwrap_or_default();
+        Ok(redis::Client::open((host, 6379))?.get_multiplexed_async_connection().await?)
+    }
+
+    // ANCHOR: action
+    async fn seed(cx: Context<Shop>) -> trimtab::Result<()> {
+        let mut cache = connect(&cx).await?;
+        if !redis::cmd("EXISTS").arg("orders").query_async::<bool>(&mut cache).await? {
+            let create = async { Ok(redis::Cmd::set("orders", 0).exec_async(&mut cache).await?) };
+            cx.perform("create the counter of orders", create).await?;
+        }
+        cx.requeue_after(Duration::from_secs(60));
+        Ok(())
+    }
+
+    fn add_seed(shops: &mut Reconciler<Shop>, cache: Handle<StatefulSet>) {
+        shops.add(action("seed", seed).after(cache));
+    }
+    // ANCHOR_END: action
+
+    struct Drain;
+
+    impl PodHooks<Shop> for Drain {}
+
+    fn add_servers(shops: &mut Reconciler<Shop>, stateful_set: fn(&Shop) -> StatefulSet) {
+        // ANCHOR: stateful
+        let servers = shops.add(step("servers", stateful_set).grow_claims().scale_down_with(Drain));
+        shops.add(restart_pods("restart", servers, Drain)); // `Drain` implements `PodHooks`
+        // ANCHOR_END: stateful
+    }
+}
+
 // ANCHOR: fixture
 #[tokio::test]
 async fn a_missing_login_is_waited_for() -> trimtab::Result<()> {
@@ -64,6 +129,17 @@ async fn a_missing_login_is_waited_for() -> trimtab::Result<()> {
     Ok(())
 }
 // ANCHOR_END: fixture
+
+#[tokio::test]
+async fn a_fixture_stands_in_for_a_steps_own_children() -> trimtab::Result<()> {
+    let shop = Shop::new("corner", ShopSpec { login: "admin".into() });
+    let mut fixture = trimtab::Fixture::<Shop>::new(shop.clone());
+    fixture.own_child(&empty_secret(&shop))?;
+    let cx = fixture.context()?;
+    assert_eq!(cx.own_children::<Secret>().await?, [empty_secret(&shop)]);
+    assert!(cx.own_children::<ConfigMap>().await?.is_empty());
+    Ok(())
+}
 
 async fn embedded(client: kube::Client) -> trimtab::Result<()> {
     use std::{sync::Arc, time::Duration};

@@ -3,6 +3,7 @@
 mod bosh;
 mod ingress;
 mod tenants;
+mod valkey;
 mod webapp;
 
 use anyhow::{Result, bail};
@@ -23,6 +24,7 @@ enum Name {
     Ingress,
     Tenants,
     Bosh,
+    Valkey,
 }
 
 pub async fn run(Args { name, keep }: Args) -> Result<()> {
@@ -31,6 +33,7 @@ pub async fn run(Args { name, keep }: Args) -> Result<()> {
         Name::Bosh => bosh::run(keep).await,
         _ if keep => bail!("only the demos webapp and bosh take --keep"),
         Name::Ingress => ingress::run().await,
+        Name::Valkey => valkey::run().await,
         Name::Tenants => tenants::run().await,
     }
 }

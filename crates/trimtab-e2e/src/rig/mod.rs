@@ -1,10 +1,11 @@
-//! What the tests and the demos set up around `ingress` and `tenants`, all of it on loopback.
+//! What the tests and the demos set up around `ingress`, `tenants` and `valkey`, all of it on loopback.
 #![allow(clippy::unwrap_used, reason = "a sweep reports the panic")]
 
 mod caddy;
 mod objects;
 mod shared_caddy;
 mod tenants;
+pub mod valkey;
 mod web;
 
 pub use self::{

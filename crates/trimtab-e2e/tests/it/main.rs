@@ -1,5 +1,6 @@
-//! The examples `ingress` and `tenants`, between a real API server and a real Caddy.
+//! The examples that manage a program, between a real API server and a real Caddy or Valkey.
 #![allow(clippy::unwrap_used, reason = "a helper that fails is a test that fails")]
 
 mod ingress;
 mod tenants;
+mod valkey;

@@ -113,7 +113,7 @@ impl Index {
 
         let was_echo = match (&response, &watched) {
             (Response::Stored(stored), Some((watched, gone))) => {
-                !stored.is_older_than(watched) && !(*gone && stored.is_covered_by(watched))
+                !(stored.is_older_than(watched) || (*gone && stored.is_covered_by(watched)))
             }
             (Response::Gone(uid), Some((watched, _))) => watched.uid() == Some(uid),
             _ => false,

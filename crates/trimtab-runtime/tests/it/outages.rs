@@ -126,7 +126,7 @@ impl Proxy {
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((mut client, _)) = listener.accept().await {
-                let mut server = TcpStream::connect(&server).await.unwrap();
+                let mut server = TcpStream::connect(&server).await.expect("the server listens");
                 let mut silence = signal.subscribe();
                 connections.spawn(async move {
                     tokio::select! {

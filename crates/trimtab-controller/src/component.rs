@@ -5,6 +5,8 @@ use async_trait::async_trait;
 use crate::{Preview, Result, env::Env, needs::Declaration};
 
 /// What it takes to be a [`Component`] of an operator.
+// It is the bound of a public conversion, which would otherwise show it in the API.
+#[doc(hidden)]
 #[async_trait]
 pub trait Run: Send + Sync + 'static {
     /// What it reconciles, and asks of the cluster.

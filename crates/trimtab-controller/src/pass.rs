@@ -318,6 +318,8 @@ impl fmt::Debug for Pass {
 }
 
 /// What the reconciler and the syncer need of a [`Pass`].
+// Otherwise its implementation would show in the API of `Pass`.
+#[doc(hidden)]
 pub trait PassExt {
     /// A pass in someone else's loop. It reads straight from the server, subscribes to nothing,
     /// and leaves the parent's status and finalizers to its host.

@@ -18,7 +18,7 @@ use crate::{
 /// The label that names an object's tenant, unless [another](Provider::label) is chosen.
 pub const TENANT_LABEL: &str = "trimtab.dev/tenant";
 
-/// Keeps one [`ControllerSet`] running for each ProviderConfig.
+/// Keeps one [`ControllerSet`](crate::ControllerSet) running for each ProviderConfig.
 ///
 /// # Guarantees
 ///

@@ -33,7 +33,7 @@ impl fmt::Display for Readiness {
     }
 }
 
-/// What [`readiness`] cannot read from the object itself.
+/// What [`readiness`](crate::readiness()) cannot read from the object itself.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Facts {

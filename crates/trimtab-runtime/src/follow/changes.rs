@@ -5,19 +5,20 @@
 //! - **A connection that was dropped silently.** An idle watch is silent too: the server sends a
 //!   bookmark only if its version has moved. But it always ends a watch at `timeoutSeconds`.
 //! - **A restored etcd.** The server accepts a watch from a version that it has not reached, and
-//!   withholds every event and bookmark up to that version. Asking for its version proves nothing,
-//!   since it may have counted past ours again. But a restore takes every API server down, so a
-//!   watch is resumed only where the server cannot have been away.
+//!   withholds every event and bookmark up to that version. A restore takes every API server down,
+//!   so a watch that was cut short is resumed only if the server answers at once, is not starting,
+//!   and has reached that version. The last alone proves nothing: it may have counted past it again.
 
 use std::{pin::pin, time::Duration};
 
-use futures::{Stream, StreamExt};
-use kube::api::{WatchEvent, WatchParams};
+use futures::{Stream, StreamExt, TryStreamExt};
+use kube::api::{ListParams, WatchEvent, WatchParams};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{target::Target, update::Update};
 use crate::{
-    Cached, Error, Kubernetes, Result, Served, cached::Packed, refusal::Purpose, retry::Backoff,
+    Cached, Error, Kubernetes, Result, Served, cached::Packed, read::pages, refusal::Purpose,
+    retry::Backoff,
 };
 
 /// When the server is asked to end a watch: before the idle minute that many proxies allow.
@@ -54,7 +55,8 @@ pub(super) fn changes(
             let request = request.map_err(kube::Error::BuildRequest).map_err(failure)?;
             let started = Instant::now();
             let response = cluster.client().request_events::<Packed>(request);
-            let response = match ended_early || failures > 0 {
+            let was_cut = ended_early || failures > 0;
+            let response = match was_cut {
                 true => timeout(RECONNECT_TIMEOUT, response).await.map_err(|_| {
                     cluster.unreachable("it did not resume a watch in time")
                 })?,
@@ -63,7 +65,7 @@ pub(super) fn changes(
             let events = match response.map_err(failure) {
                 Ok(events) => events,
                 // The server is there, and a list would add to its load.
-                Err(error @ Error::Refused { code: 429, .. }) => {
+                Err(error @ Error::Refused { code: 429, .. }) if !(was_cut && is_starting(&error)) => {
                     let asked = error.retry_after();
                     yield Update::Failed(error);
                     backoff.wait(asked).await;
@@ -78,6 +80,9 @@ pub(super) fn changes(
                 Err(error) => Err(error)?,
             };
 
+            if was_cut {
+                require_version(cluster, served, target, namespace, &version).await?;
+            }
             failures = 0;
             let mut events = pin!(events);
             while let Some(event) = unless_silent(started, events.next()).await? {
@@ -103,6 +108,31 @@ pub(super) fn changes(
             }
         }
     }
+}
+
+/// Fails if the server has not reached `version`. A list by name tells, and reads one key at most.
+async fn require_version(
+    cluster: &Kubernetes,
+    served: &Served,
+    target: &Target,
+    namespace: Option<&str>,
+    version: &str,
+) -> Result<()> {
+    let by_name = target.field_selector().unwrap_or_else(|| "metadata.name=trimtab".into());
+    let (patient, params) = (cluster.with_retries(), ListParams::default().fields(&by_name));
+    let page = pin!(pages(&patient, served, namespace, params, true)).try_next().await?;
+    let number = |version: &str| version.parse::<u64>().ok();
+    match page.and_then(|page| number(&page.version?)).zip(number(version)) {
+        Some((current, ours)) if current < ours => {
+            Err(cluster.unreachable("it has gone back to an earlier state, as after a restore"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A server that has just started refuses watches until it has filled its watch cache.
+fn is_starting(error: &Error) -> bool {
+    error.to_string().contains("(re)initializing")
 }
 
 /// Waits for the next part of a watch that was `started` then, until its end is overdue.

@@ -112,7 +112,9 @@ async fn a_dropped_connection_is_resumed_without_a_list() -> Result<()> {
     assert_eq!(yard.tap.drop_watches(Match::any()), 1);
     yard.they_apply(&named("ash")).await?;
     assert_eq!(news.next().await, "+ash");
-    assert_eq!(yard.tap.count(Verb::List), 1);
+    let lists = yard.tap.requests().into_iter().filter(|it| it.verb == Verb::List);
+    // The server's version comes from a list of one name.
+    assert_eq!(lists.filter(|it| !it.uri.contains("fieldSelector=metadata.name")).count(), 1);
     Ok(())
 }
 

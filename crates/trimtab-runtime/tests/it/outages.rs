@@ -111,6 +111,27 @@ async fn after_a_restore_of_etcd_stores_inputs_and_watches_believe_the_older_sta
     Ok(())
 }
 
+#[tokio::test]
+async fn a_restore_is_noticed_by_a_process_that_did_not_see_the_outage() -> Result<()> {
+    let yard = Yard::on(Cluster::builder().without_node().start().await?).await?;
+    let ash = yard.they_apply(&noted("ash", "old")).await?;
+    back_up_etcd(&yard.cluster).await?;
+    for count in 0..200 {
+        yard.they_apply(&noted("ash", &format!("v{count}"))).await?;
+    }
+    let cache = Cache::new(yard.ours.clone(), yard.scope());
+    let store = cache.store(&Kind::from(&ash), &Selector::default());
+    eventually("the watch", || async { yard.tap.open_watches().pop().ok_or("none") }).await;
+
+    let pause = yard.tap.pause_watches(Match::any());
+    restore_etcd(&yard.cluster).await?;
+    yard.they_apply(&noted("yew", "new")).await?;
+    assert_eq!(yard.tap.drop_watches(Match::any()), 1);
+    pause.remove();
+    eventually("the older state", || holds(&store, "ash=old yew=new")).await;
+    Ok(())
+}
+
 /// A TCP proxy that can stop relaying on the connections that it has, without closing them.
 struct Proxy {
     address: SocketAddr,

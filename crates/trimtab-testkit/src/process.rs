@@ -93,7 +93,7 @@ impl Drop for Workdir {
 #[derive(Debug)]
 pub(crate) struct Server {
     name: &'static str,
-    program: PathBuf,
+    pub(crate) program: PathBuf,
     pub(crate) args: Vec<String>,
     log: PathBuf,
     supervisor: Option<Child>,

@@ -40,6 +40,11 @@ impl Daemon {
         Ok(Self { server: Server::new(name, &program, Vec::new(), &dir), dir })
     }
 
+    /// Where the program is.
+    pub fn program(&self) -> &std::path::Path {
+        &self.server.program
+    }
+
     /// Writes a file into its working directory.
     ///
     /// # Errors

@@ -49,12 +49,20 @@ impl Image {
     ///
     /// If `spec` is not a package name with an optional version, or cannot be installed.
     pub async fn conda(spec: &str) -> Result<Self> {
-        let package = spec.to_owned();
-        let prefix = (in_background(move |sources| sources.locate_package(&package)).await)
-            .action(format_args!("install {spec:?} from conda-forge"))?;
+        let prefix = install(spec).await?;
         let path = format!("{}:{PATH}", prefix.join("bin").display());
         // Installed programs have their prefix written into them.
         Ok(Self { path, ..Self::host().file(&prefix, &prefix) })
+    }
+
+    /// Shows one more conda-forge package at `path`, with its programs in `bin` there.
+    ///
+    /// # Errors
+    ///
+    /// As [`conda`](Self::conda).
+    pub async fn package(self, path: impl AsRef<Path>, spec: &str) -> Result<Self> {
+        let prefix = install(spec).await?;
+        Ok(self.file(&prefix, &prefix).file(path, &prefix))
     }
 
     /// Shows the file or directory `source` of this machine at `path` in the container.
@@ -78,4 +86,11 @@ impl Image {
         }
         Ok(self)
     }
+}
+
+/// Returns the package's prefix.
+async fn install(spec: &str) -> Result<PathBuf> {
+    let package = spec.to_owned();
+    (in_background(move |sources| sources.locate_package(&package)).await)
+        .action(format_args!("install {spec:?} from conda-forge"))
 }

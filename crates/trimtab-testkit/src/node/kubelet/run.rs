@@ -1,11 +1,12 @@
 //! One run of a container: its hooks, its probes and its end.
 
-use std::{io, net::SocketAddr, process::Stdio, time::Duration};
+use std::{fs, io, net::SocketAddr, process::Stdio, time::Duration};
 
 use k8s_openapi::api::core::v1::{
     Container, ContainerState, ContainerStateRunning, ContainerStateTerminated, ContainerStatus,
     LifecycleHandler,
 };
+use tempfile::NamedTempFile;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
@@ -16,11 +17,14 @@ use super::{
 };
 use crate::node::{
     rules::Outcome,
-    sandbox::{Exec, Process, Spec},
+    sandbox::{Exec, Mount, Process, Spec},
 };
 
 /// The kubelet leaves this much between `SIGTERM` and `SIGKILL`, whatever the grace period.
 const MINIMUM_GRACE: Duration = Duration::from_secs(2);
+
+/// The kubelet keeps this much of the end of a termination message.
+const MESSAGE_BYTES: usize = 4096;
 
 /// A container of a Pod, at `index` among all of them.
 #[derive(Clone, Copy)]
@@ -58,9 +62,15 @@ struct Run<'a> {
 }
 
 /// Runs the container until no process of it is left.
-pub(super) async fn run(slot: Slot<'_>, container: &Container, spec: Spec) -> io::Result<Exit> {
+pub(super) async fn run(slot: Slot<'_>, container: &Container, mut spec: Spec) -> io::Result<Exit> {
     let Slot { cx, .. } = slot;
     let (kills, started_at) = (cx.desired().kills, Some(now()));
+    let message_file = NamedTempFile::new_in(&cx.dir)?;
+    spec.mounts.extend(container.termination_message_path.as_ref().map(|path| Mount {
+        path: path.into(),
+        source: message_file.path().into(),
+        read_only: false,
+    }));
     let (mut process, output) = Process::start(spec, &cx.node.tools, &cx.node.dir).await?;
     let log = cx.node.logs.open([&cx.namespace, &cx.name, &container.name]);
     let output = log.follow(output);
@@ -92,6 +102,9 @@ pub(super) async fn run(slot: Slot<'_>, container: &Container, spec: Spec) -> io
     let code = process.wait().await;
     let _ = output.await;
 
+    let written = fs::read(&message_file)?;
+    let written = String::from_utf8_lossy(&written[written.len().saturating_sub(MESSAGE_BYTES)..]);
+    message = message.or_else(|| (!written.is_empty()).then(|| written.into()));
     let (exit_code, reason) = match code {
         Some(0) => (0, "Completed"),
         Some(code) => (code, "Error"),

@@ -256,3 +256,14 @@ async fn a_log_keeps_its_end() -> Result<()> {
     assert_eq!(test.logged("app", "100000\nend\n").await.len(), 256 * 1024);
     Ok(())
 }
+
+#[tokio::test]
+async fn the_end_of_a_termination_message_is_in_the_status() -> Result<()> {
+    let test = Programs::new().await?;
+    let mut spec = shell("printf 'lost%04095d!' 0 >/dev/termination-log");
+    spec["restartPolicy"] = json!("Never");
+    test.pod("last-words", spec).await?;
+    let status = test.main("last-words", "/state/terminated/exitCode", 0).await;
+    assert_eq!(status["state"]["terminated"]["message"], format!("{:04095}!", 0));
+    Ok(())
+}

@@ -4,6 +4,7 @@ use k8s_openapi::api::{
     apps::v1::StatefulSet,
     core::v1::{PersistentVolumeClaim, Pod},
 };
+use kube::api::DynamicObject;
 use trimtab_controller::{Result, Typed};
 use trimtab_core::{Lifetime, Mode, Readiness};
 use trimtab_runtime::{Depth, Kind};
@@ -204,6 +205,13 @@ impl<P, D, K: Child> StepSpec<P, D, K> {
         self
     }
 
+    /// Updates a child only if it is still the version that the plan saw, and otherwise runs the pass
+    /// again. For content that is decided from the live child, where another's edit must not be lost.
+    pub fn update_if_unchanged(mut self) -> Self {
+        self.node.children.policy.update_if_unchanged = true;
+        self
+    }
+
     /// Never deletes its children: not with their parent, and not when they are no longer desired.
     /// A parent re-created under the same name takes them back.
     pub fn keep(mut self) -> Self {
@@ -271,6 +279,14 @@ impl<P: Parent, D: Send + 'static, K: Child> StepSpec<P, D, K> {
         self
     }
 
+    fn growing_claims(mut self) -> Self {
+        self.node.rules.push(policy_rule("", "persistentvolumeclaims", &["patch"]));
+        // Where admission checks it, changing a Pod's owners takes the right to delete the Pod.
+        self.node.rules.push(policy_rule("", "pods", &["patch", "delete"]));
+        // First, so that no Pod is drained for a change that is then refused.
+        self.reads::<PersistentVolumeClaim>().reads::<Pod>().revised_by(GrowClaims, true)
+    }
+
     /// A reviser works from the dry-run, and must not have a change planned anew behind its back.
     fn revised_by(mut self, reviser: impl Revise<P, D> + 'static, is_first: bool) -> Self {
         self.node.children.policy.depth = Depth::Review;
@@ -285,18 +301,21 @@ impl<P: Parent, D: Send + 'static> StepSpec<P, D, StatefulSet> {
     /// When a claim template asks for more storage, expands the claims and then replaces the
     /// StatefulSet around its Pods. A shrink, or a claim that cannot expand, stalls the step and
     /// changes nothing.
-    pub fn grow_claims(mut self) -> Self {
-        self.node.rules.push(policy_rule("", "persistentvolumeclaims", &["patch"]));
-        // Where admission checks it, changing a Pod's owners takes the right to delete the Pod.
-        self.node.rules.push(policy_rule("", "pods", &["patch", "delete"]));
-        // First, so that no Pod is drained for a change that is then refused.
-        self.reads::<PersistentVolumeClaim>().reads::<Pod>().revised_by(GrowClaims, true)
+    pub fn grow_claims(self) -> Self {
+        self.growing_claims()
     }
 
     /// Scales down one Pod at a time, each after [`PodHooks::before_removal`], and a healthy one
     /// only while those that stay are healthy. The rest of the StatefulSet's change does not wait.
     pub fn scale_down_with(self, hooks: impl PodHooks<P, D>) -> Self {
         self.reads::<Pod>().revised_by(ScaleDown(hooks), false)
+    }
+}
+
+impl<P: Parent, D: Send + 'static> StepSpec<P, D, DynamicObject> {
+    /// Grows the claims of the StatefulSets among its children, as a step of that kind can.
+    pub fn grow_claims(self) -> Self {
+        self.growing_claims()
     }
 }
 

@@ -11,7 +11,7 @@ use crate::{
     child::to_objects,
     decide::{
         apply::{needs_finalizer, needs_fresh_parent},
-        report::require_ready,
+        report::{PROGRESSING, require_ready},
     },
     graph::{ChildOptions, PRUNE, TEARDOWN},
 };
@@ -87,7 +87,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     }
 
     /// As [`apply`](Self::apply), for children whose order is only known from the parent: a stage
-    /// is written once all lower ones are [ready](Self::readiness).
+    /// is written once all lower ones are [ready](Self::readiness), with no change held.
     ///
     /// # Errors
     ///
@@ -111,9 +111,16 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         for change in plan.into_iter().filter(|change| change.desired().is_some()) {
             stages.entry(stage(&change)).or_default().extend([change]);
         }
-        for plan in stages.into_values() {
+        while let Some((_, plan)) = stages.pop_first() {
             let applied = self.apply(plan).await?;
             self.require_ready(&applied).await?;
+            let mut keys = applied.entries().iter().map(Change::key);
+            if !stages.is_empty()
+                && let Some(key) = keys.find(|key| self.published().held.contains(key))
+            {
+                let wait = Error::wait(format!("the later stages wait for the change of {key}"));
+                return Err(wait.with_reason(PROGRESSING));
+            }
             done.extend(applied);
         }
         Ok(done)

@@ -50,8 +50,9 @@ impl<P: Parent, D: Send + 'static, S: Step<P, D>> StepKind<P, D> for ChildStep<P
             let mut done = match self.hooks.apply(cx, plan).await {
                 // An early stage is not ready, and the step's deadline applies to that too.
                 Err(wait) if wait.is_wait() && wait.reason() == PROGRESSING => {
-                    let (done, readiness) = (Plan::default(), Err(wait));
-                    return Ok(Converged { done, readiness, held });
+                    let readiness =
+                        Error::join(unfinished.into_iter().chain([wait])).map_or(Ok(()), Err);
+                    return Ok(Converged { done: Plan::default(), readiness, held });
                 }
                 done => done?,
             };

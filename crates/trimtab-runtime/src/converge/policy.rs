@@ -38,6 +38,9 @@ pub struct Policy {
     pub left: Vec<String>,
     /// Whether an existing object keeps its content.
     pub create_once: bool,
+    /// Whether an update fails as [`Error::Stale`](crate::Error::Stale), in place of being planned
+    /// anew, if the object has changed since the plan was made.
+    pub update_if_unchanged: bool,
     /// Whether the objects go with their parent.
     pub lifetime: Lifetime,
     /// Labels for every object.

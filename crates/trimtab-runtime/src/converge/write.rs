@@ -116,6 +116,7 @@ impl Attempt<'_> {
                 Ok(()) => return Ok(self.change),
                 Err(stale @ Error::Stale(_))
                     if (may_replace || self.change.action() != Action::Replace)
+                        && !convergence.policy.update_if_unchanged
                         && conflicts.again().await =>
                 {
                     stale
@@ -185,7 +186,8 @@ impl Attempt<'_> {
             Ok(None) => live.clone(),
         };
         // Of two owners that adopt at once, the second must get a conflict.
-        let expect = if adopts { Expect::Exactly(&live) } else { Expect::This(&live) };
+        let is_exact = adopts || self.convergence.policy.update_if_unchanged;
+        let expect = if is_exact { Expect::Exactly(&live) } else { Expect::This(&live) };
         let stored = self.apply(&rebase(desired, Some(&live))?, expect).await?;
         if needs_second_apply(desired, &live, &stored) {
             self.note_partial(Some(&stored), "an empty map is still missing");

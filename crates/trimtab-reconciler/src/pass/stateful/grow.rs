@@ -42,6 +42,12 @@ async fn grow<P: Parent, D: Send + 'static>(
     cx: &Context<P, D>,
     change: &mut Change,
 ) -> Result<Option<Error>> {
+    let has_claims = |set: &Object| !items(&set.value()["spec"]["volumeClaimTemplates"]).is_empty();
+    if change.key().group_kind() != ("apps", "StatefulSet")
+        || !change.live().is_some_and(has_claims)
+    {
+        return Ok(None);
+    }
     let whole = change.clone();
     let live = whole.live().filter(|live| !live.is_terminating());
     let Some((desired, live)) = whole.desired().zip(live) else { return Ok(None) };

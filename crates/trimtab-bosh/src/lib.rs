@@ -1,7 +1,7 @@
 //! Reads BOSH manifests: ops files, variables, credentials, add-ons and links.
 //!
 //! The feature `operator` adds the module of that name, which runs manifests on Kubernetes. The
-//! rest reads no file and needs no cluster. A manifest goes through three types:
+//! rest needs no cluster, and only [`render`] touches files. A manifest goes through three types:
 //! a [`Template`] takes [`Ops`] and generates credentials; with [`Vars`] it becomes
 //! [`Interpolated`], which is what `bosh interpolate` prints; and that can be read as a typed
 //! [`Manifest`], whose [`Links`] can be resolved.
@@ -35,6 +35,7 @@ mod error;
 mod field;
 mod flags;
 mod generate;
+mod group_data;
 mod interpolated;
 mod links;
 mod manifest;
@@ -44,6 +45,7 @@ pub mod operator;
 mod ops;
 mod path;
 mod placeholder;
+mod runtime;
 mod substitute;
 mod template;
 mod vars;
@@ -55,5 +57,6 @@ pub use links::{JobSpecs, Links};
 pub use manifest::{Instance, InstanceGroup, Job, Link, Manifest, Properties, Release, Stemcell};
 pub use ops::Ops;
 pub use path::Path;
+pub use runtime::render;
 pub use template::Template;
 pub use vars::Vars;

@@ -26,7 +26,7 @@ use crate::template::Template;
 /// A StatefulSet's or CronJob's name must leave 11 of a label's 63 characters for a suffix.
 const WORKLOAD: usize = 52;
 #[cfg(feature = "operator")]
-const LABEL: usize = 63;
+pub(crate) const LABEL: usize = 63;
 const DOMAIN: usize = 253;
 
 /// The Secret of each variable: `DEPLOYMENT.var-NAME` if it is [declared](Template::declared),
@@ -60,6 +60,13 @@ pub(crate) fn group(deployment: &str, group: &str) -> String {
     legal(&[deployment, "-", group], WORKLOAD, is_service)
 }
 
+/// An instance's id, in the form of a UUID. Programs write it to their disks, so it stays the same
+/// through a restore, in whichever namespace.
+pub(crate) fn instance_id(deployment: &str, group: &str, index: u32) -> String {
+    let hex = digest(&[deployment, group, &index.to_string()]);
+    format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..32])
+}
+
 /// The container of each job.
 #[cfg(feature = "operator")]
 pub(crate) fn containers(group: &crate::InstanceGroup) -> Result<BTreeMap<String, String>> {
@@ -85,7 +92,19 @@ pub(crate) fn manifest(deployment: &str, part: usize) -> String {
     legal(&[deployment, ".desired-manifest", &number], DOMAIN, is_domain)
 }
 
-fn is_label(name: &str) -> bool {
+/// A ConfigMap or Pod of the runtime: `DEPLOYMENT.ROLE`, and a hash of what tells it from others.
+#[cfg(feature = "operator")]
+pub(crate) fn of_runtime(deployment: &str, role: &str, identity: &[&str]) -> String {
+    let hash = format!("-{}", &digest(identity)[..10]);
+    legal(&[deployment, ".", role, if identity.is_empty() { "" } else { &hash }], LABEL, is_domain)
+}
+
+/// The SHA-256 of these parts, in hexadecimal.
+pub(crate) fn digest(parts: &[&str]) -> String {
+    Sha256::digest(parts.join("\0")).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub(crate) fn is_label(name: &str) -> bool {
     is_domain(name) && !name.contains('.')
 }
 
@@ -94,8 +113,7 @@ fn legal(parts: &[&str], limit: usize, is_legal: impl Fn(&str) -> bool) -> Strin
     if plain.len() <= limit && is_legal(&plain) {
         return plain;
     }
-    let digest = Sha256::digest(parts.join("\0"));
-    let hash: String = digest[..5].iter().map(|byte| format!("{byte:02x}")).collect();
+    let hash = &digest(parts)[..10];
     // The most readable stem that is legal: with its dots, without them, or behind a letter.
     let stem = |keep: &str| -> String {
         let kept = |c: char| c.is_ascii_alphanumeric() || keep.contains(c);

@@ -44,6 +44,8 @@ const OPTIONS: &[&str] = &[
     "organization",
 ];
 
+const ORGANIZATION: &str = "Cloud Foundry";
+
 pub(super) struct Request {
     pub(super) ca: Option<String>,
     is_ca: bool,
@@ -52,6 +54,9 @@ pub(super) struct Request {
     usages: Vec<ObjectIdentifier>,
     days: u32,
     bits: usize,
+    /// All of the above, as the manifest words it.
+    #[cfg(feature = "operator")]
+    pub(super) settings: Value,
 }
 
 impl Request {
@@ -76,15 +81,26 @@ impl Request {
             usages.push(rfc5280::ID_KP_SERVER_AUTH);
         }
         let days = options.optional("duration", |days| days.count(1_000_000))?;
+        let days = days.filter(|&days| days > 0).unwrap_or(365);
+        let (organization, common_name) = (text("organization")?, text("common_name")?);
+        let bits = keys::bits(options, 3072)?;
         Ok(Self {
+            #[cfg(feature = "operator")]
+            settings: {
+                use std::collections::BTreeSet;
+                let names = BTreeSet::from_iter(options.each("alternative_names", Field::text)?);
+                let usages = BTreeSet::from_iter(usages.iter().map(ToString::to_string));
+                let organization = organization.as_deref().unwrap_or(ORGANIZATION);
+                json!([ca, is_ca, organization, common_name, names, usages, days, bits])
+            },
             ca,
             is_ca,
-            subject: subject(text("organization")?, text("common_name")?)
+            subject: subject(organization, common_name)
                 .map_err(|_| options.error("has a name that is too long; shorten it"))?,
             alternative_names: options.each("alternative_names", alternative_name)?,
             usages,
-            days: days.filter(|&days| days > 0).unwrap_or(365),
-            bits: keys::bits(options, 3072)?,
+            days,
+            bits,
         })
     }
 
@@ -122,7 +138,7 @@ fn subject(organization: Option<String>, common_name: Option<String>) -> der::Re
     let mut name = RdnSequence::default();
     for (oid, tag, text) in [
         (rfc4519::C, Tag::PrintableString, Some("US")),
-        (rfc4519::O, Tag::Utf8String, organization.as_deref().or(Some("Cloud Foundry"))),
+        (rfc4519::O, Tag::Utf8String, organization.as_deref().or(Some(ORGANIZATION))),
         (rfc4519::CN, Tag::Utf8String, common_name.as_deref()),
     ] {
         let Some(text) = text else { continue };

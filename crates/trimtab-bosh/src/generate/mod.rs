@@ -11,6 +11,8 @@ use rayon::prelude::*;
 use serde_json::Value;
 
 use self::recipe::Recipe;
+#[cfg(feature = "operator")]
+pub(crate) use self::recipe::fields_of;
 use crate::error::{Error, Problem, Result};
 use crate::field::Field;
 use crate::placeholder;
@@ -34,6 +36,9 @@ pub(crate) struct Declaration<'a> {
     /// The type. Without one, the user supplies the value.
     pub(crate) kind: Option<String>,
     pub(crate) options: &'a Value,
+    /// Whether it is generated anew when its options change: `update_mode: converge`.
+    #[cfg(feature = "operator")]
+    pub(crate) converges: bool,
 }
 
 impl<'a> Declarations<'a> {
@@ -44,6 +49,11 @@ impl<'a> Declarations<'a> {
                 name: entry.get("name")?.text()?,
                 kind: entry.optional("type", Field::text)?.filter(|kind| !kind.is_empty()),
                 options: entry.get("options")?.value,
+                #[cfg(feature = "operator")]
+                converges: match &entry.value["update_mode"] {
+                    Value::Null => root.value["features"]["converge_variables"] == true,
+                    mode => mode == "converge",
+                },
             })
         })?;
         root.distinct("variables", entries.iter().map(|entry| &entry.name))?;
@@ -70,6 +80,24 @@ impl<'a> Declarations<'a> {
     #[cfg(feature = "operator")]
     pub(crate) fn stand_ins(&self, known: &Vars) -> Result<Vars> {
         self.in_rounds(known, |recipe, _| Ok(recipe.stand_in()))
+    }
+
+    /// A hash of what a variable is generated from. None if it has no type, or if `known` lacks a
+    /// variable that its options need.
+    #[cfg(feature = "operator")]
+    pub(crate) fn fingerprint(&self, name: &str, known: &Vars) -> Result<Option<String>> {
+        let declared = self.entries.iter().find(|entry| entry.name == name);
+        let Some(Declaration { kind: Some(kind), options, .. }) = declared else { return Ok(None) };
+        if !unknown_in(options, known).is_empty() {
+            return Ok(None);
+        }
+        let recipe =
+            self.recipe(name, kind, Substitution::new(self.file, known).value(options)?)?;
+        Ok(Some(crate::names::digest(&[kind, &recipe.settings().to_string()])[..32].to_owned()))
+    }
+
+    fn recipe(&self, name: &str, kind: &str, options: Value) -> Result<Recipe> {
+        Recipe::read(&format!("{}: variable {name:?}", self.file), kind, options)
     }
 
     /// Each round makes, in parallel, everything that the rounds before it allow.
@@ -101,15 +129,14 @@ impl<'a> Declarations<'a> {
         let file = self.file;
         let (mut ready, mut waits) = (Vec::new(), Waits::new());
         let mut substitution = Substitution::new(file, vars);
-        for Declaration { name, kind, options } in &self.entries {
+        for Declaration { name, kind, options, .. } in &self.entries {
             let (Some(kind), None) = (kind, vars.get(name)) else { continue };
             let unknown = unknown_in(options, vars);
             if !unknown.is_empty() {
                 waits.insert(name, unknown);
                 continue;
             }
-            let place = format!("{file}: variable {name:?}");
-            let recipe = Recipe::read(&place, kind, substitution.value(options)?)?;
+            let recipe = self.recipe(name, kind, substitution.value(options)?)?;
             let Some(ca) = recipe.ca().filter(|ca| vars.get(ca).is_none()) else {
                 ready.push((name.as_str(), recipe));
                 continue;
@@ -137,7 +164,7 @@ impl<'a> Declarations<'a> {
         let mut substitution = Substitution::new(self.file, known);
         let mut signed = BTreeMap::<String, Vec<&str>>::new();
         let mut changed = Vec::new();
-        for Declaration { name, kind, options } in &self.entries {
+        for Declaration { name, kind, options, .. } in &self.entries {
             let (Some("certificate"), Some(value)) = (kind.as_deref(), known.get(name)) else {
                 continue;
             };

@@ -11,7 +11,7 @@ use crate::vars::Vars;
 
 pub(super) enum Recipe {
     Password { length: u32 },
-    Certificate(Request),
+    Certificate(Box<Request>),
     Rsa { bits: usize },
     Ssh { bits: usize },
 }
@@ -28,7 +28,7 @@ impl Recipe {
                 let length = options.optional("length", |length| length.count(65_536))?;
                 Ok(Self::Password { length: length.filter(|&length| length > 0).unwrap_or(20) })
             }
-            "certificate" => Request::read(&options).map(Self::Certificate),
+            "certificate" => Ok(Self::Certificate(Request::read(&options)?.into())),
             "rsa" => Ok(Self::Rsa { bits: bits()? }),
             "ssh" => Ok(Self::Ssh { bits: bits()? }),
             other => Err(entry.error(format!(
@@ -45,16 +45,27 @@ impl Recipe {
         }
     }
 
+    /// The options with their defaults. A hash of this is stored, and a change to its form would
+    /// replace credentials.
+    #[cfg(feature = "operator")]
+    pub(super) fn settings(&self) -> Value {
+        match self {
+            Self::Password { length } => json!([length]),
+            Self::Certificate(request) => request.settings.clone(),
+            Self::Rsa { bits } | Self::Ssh { bits } => json!([bits]),
+        }
+    }
+
     /// What [`make`](Self::make) returns, with one fixed text in every field.
     #[cfg(feature = "operator")]
     pub(super) fn stand_in(&self) -> Value {
         const TEXT: &str = "not-generated-yet";
-        let fields: &[&str] = match self {
+        let fields = fields_of(match self {
             Self::Password { .. } => return TEXT.into(),
-            Self::Certificate(_) => &["ca", "certificate", "private_key"],
-            Self::Rsa { .. } => &["private_key", "public_key"],
-            Self::Ssh { .. } => &["private_key", "public_key", "public_key_fingerprint"],
-        };
+            Self::Certificate(_) => "certificate",
+            Self::Rsa { .. } => "rsa",
+            Self::Ssh { .. } => "ssh",
+        });
         fields.iter().map(|&field| (field, TEXT)).collect()
     }
 
@@ -65,6 +76,17 @@ impl Recipe {
             Self::Rsa { bits } => keys::rsa(*bits),
             Self::Ssh { bits } => keys::ssh(*bits),
         }
+    }
+}
+
+/// The keys of the Secret that holds a generated variable of this type.
+#[cfg(feature = "operator")]
+pub(crate) fn fields_of(kind: &str) -> &'static [&'static str] {
+    match kind {
+        "certificate" => &["ca", "certificate", "private_key"],
+        "rsa" => &["private_key", "public_key"],
+        "ssh" => &["private_key", "public_key", "public_key_fingerprint"],
+        _ => &["password"],
     }
 }
 

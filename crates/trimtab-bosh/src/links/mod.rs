@@ -6,10 +6,12 @@ mod spec;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde_json::{Map, Value};
+
 use self::resolve::GroupJob;
 pub use self::spec::JobSpecs;
 use crate::error::Result;
-use crate::manifest::{Instance, Link, Manifest};
+use crate::manifest::{Instance, InstanceGroup, Link, Manifest};
 use crate::names;
 
 /// The resolved links of every job, and the instances of every group.
@@ -61,7 +63,11 @@ impl Links {
             let service = &services[&group.name];
             let address = format!("{service}.{namespace}.svc");
             let instances: Arc<[Instance]> = (0..group.instances)
-                .map(|index| Instance { index, address: format!("{service}-{index}.{address}") })
+                .map(|index| Instance {
+                    index,
+                    address: format!("{service}-{index}.{address}"),
+                    details: details(deployment, group, index),
+                })
                 .collect();
             for job in &group.jobs {
                 let member = GroupJob { manifest, group, job, spec: specs.of(job) };
@@ -91,4 +97,11 @@ impl Links {
     pub fn instances(&self, group: &str) -> &[Instance] {
         self.instances.get(group).map_or(&[], |instances| instances)
     }
+}
+
+fn details(deployment: &str, group: &InstanceGroup, index: u32) -> Map<String, Value> {
+    let az = group.azs.iter().cycle().nth(index as usize);
+    let id = names::instance_id(deployment, &group.name, index);
+    let entries = [("name", Some(&group.name)), ("id", Some(&id)), ("az", az)];
+    entries.into_iter().map(|(key, text)| (key.to_owned(), text.cloned().into())).collect()
 }

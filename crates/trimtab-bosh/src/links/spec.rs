@@ -50,17 +50,7 @@ impl JobSpecs {
         let document = field::value(source, bytes)?;
         let root = Field::root(source, &document);
         let key = (release.to_owned(), root.get("name")?.text()?);
-        let spec = Spec {
-            consumes: root.each("consumes", |link| {
-                Ok(Consumed {
-                    name: link.get("name")?.text()?,
-                    kind: link.get("type")?.text()?,
-                    optional: link.optional("optional", Field::flag)?.unwrap_or(false),
-                })
-            })?,
-            provides: root.each("provides", Provided::read)?,
-            definitions: Properties(Arc::new(root.get("properties")?.value.clone())),
-        };
+        let spec = Spec::read(&root)?;
         if self.0.contains_key(&key) {
             let problem =
                 format!("job {:?} of release {release:?} already has a spec; remove one", key.1);
@@ -70,8 +60,31 @@ impl JobSpecs {
         Ok(())
     }
 
+    /// Sets the spec of `job`, as its release has it.
+    pub(crate) fn set(&mut self, job: &Job, source: &str, spec: &Value) -> Result<()> {
+        let spec = Spec::read(&Field::root(source, spec))?;
+        self.0.insert((job.release.name.clone(), job.name.clone()), spec);
+        Ok(())
+    }
+
     pub(super) fn of(&self, job: &Job) -> Option<&Spec> {
         self.0.get(&(job.release.name.clone(), job.name.clone()))
+    }
+}
+
+impl Spec {
+    fn read(root: &Field<'_>) -> Result<Self> {
+        Ok(Self {
+            consumes: root.each("consumes", |link| {
+                Ok(Consumed {
+                    name: link.get("name")?.text()?,
+                    kind: link.get("type")?.text()?,
+                    optional: link.optional("optional", Field::flag)?.unwrap_or(false),
+                })
+            })?,
+            provides: root.each("provides", Provided::read)?,
+            definitions: Properties(Arc::new(root.get("properties")?.value.clone())),
+        })
     }
 }
 

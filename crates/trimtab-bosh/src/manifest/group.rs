@@ -7,6 +7,7 @@ use crate::error::Result;
 use crate::field::Field;
 
 const MAX_INSTANCES: u32 = 5000;
+const WATCH_MILLISECONDS: u32 = 2000;
 
 /// Identical instances that run the same jobs.
 #[derive(Clone, Debug)]
@@ -32,6 +33,8 @@ pub struct InstanceGroup {
     pub serial: bool,
     /// Its own jobs, then those of add-ons.
     pub jobs: Vec<Job>,
+    /// How long a job's processes must run before it counts as started.
+    pub(crate) watch_milliseconds: u32,
 }
 
 /// An entry of `stemcells`.
@@ -50,6 +53,7 @@ pub(super) struct GroupDefaults {
     stemcells: BTreeMap<String, Stemcell>,
     properties: Properties,
     serial: bool,
+    watch_milliseconds: u32,
 }
 
 impl GroupDefaults {
@@ -69,6 +73,7 @@ impl GroupDefaults {
             })?,
             properties: root.optional("properties", Properties::read)?.unwrap_or_default(),
             serial: serial(root)?.unwrap_or(true),
+            watch_milliseconds: watch_milliseconds(root).unwrap_or(WATCH_MILLISECONDS),
         })
     }
 }
@@ -90,6 +95,7 @@ impl InstanceGroup {
             disk_mib: disk_mib(field)?,
             migrated_from: field.each("migrated_from", |former| former.get("name")?.text())?,
             serial: serial(field)?.unwrap_or(defaults.serial),
+            watch_milliseconds: watch_milliseconds(field).unwrap_or(defaults.watch_milliseconds),
             jobs: field.each("jobs", |job| Job::read(job, &defaults.releases, &properties))?,
         })
     }
@@ -105,6 +111,13 @@ pub(super) fn is_errand(lifecycle: &Field<'_>) -> Result<bool> {
 
 fn serial(parent: &Field<'_>) -> Result<Option<bool>> {
     parent.get("update")?.optional("serial", Field::flag)
+}
+
+/// The lower end of `update_watch_time`, which is `MIN-MAX` or one number. Only the runtime uses it,
+/// so a manifest is not refused for it.
+fn watch_milliseconds(parent: &Field<'_>) -> Option<u32> {
+    let range = parent.get("update").ok()?.get("update_watch_time").ok()?.text().ok()?;
+    range.split('-').next()?.trim().parse().ok()
 }
 
 /// The size of a persistent disk. There is no cloud config to look a disk type up in.

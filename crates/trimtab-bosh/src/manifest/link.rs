@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use serde_json::{Map, Value};
 use trimtab_core::yaml::MAX_DEPTH;
 
 use super::Properties;
@@ -32,6 +33,8 @@ pub struct Instance {
     pub index: u32,
     /// Its DNS name.
     pub address: String,
+    /// What else a template can ask of it, such as its `id`.
+    pub(crate) details: Map<String, Value>,
 }
 
 /// What the manifest says about the links of one job.
@@ -112,13 +115,19 @@ fn consume(link: &Field<'_>) -> Result<Consume> {
         return Ok(Consume::Find { from, deployment });
     }
     link.only(&MANUAL)?;
-    let addresses = link.each("instances", |instance| instance.get("address")?.text())?;
+    let written = link.each("instances", |instance| {
+        Ok((instance.get("address")?.text()?, instance.value.as_object().cloned()))
+    })?;
     Ok(Consume::Manual(Link {
         provider: None,
         address: link.optional("address", Field::text)?,
         instances: (0..)
-            .zip(addresses)
-            .map(|(index, address)| Instance { index, address })
+            .zip(written)
+            .map(|(index, (address, all))| Instance {
+                index,
+                address,
+                details: all.unwrap_or_default(),
+            })
             .collect(),
         properties: link.optional("properties", Properties::read)?.unwrap_or_default(),
     }))

@@ -1,6 +1,9 @@
 //! What the steps of a pass share, and how they read their inputs.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
@@ -9,8 +12,14 @@ use serde::Serialize;
 use trimtab_controller::{Error, Result, Typed};
 use trimtab_core::{Object, names::is_domain};
 
-use super::{BOSHDeployment, group::Group, image::ImageTemplate, owner, variables::Variables};
-use crate::{Interpolated, JobSpecs, Template, error::invalid};
+use super::{
+    BOSHDeployment,
+    group::{self, Group},
+    image::ImageTemplate,
+    owner,
+    variables::Variables,
+};
+use crate::{Interpolated, JobSpecs, Manifest, Template, error::invalid};
 
 const CONCURRENCY: usize = 16;
 
@@ -22,9 +31,17 @@ pub(super) struct PassData {
     pub(super) sources: Option<Arc<Sources>>,
     pub(super) variables: Variables,
     pub(super) interpolated: Option<Interpolated>,
+    /// `interpolated`, once a step has needed it typed.
+    pub(super) manifest: Option<Arc<Manifest>>,
     /// The groups' Secrets, as the pass found them.
     pub(super) stored_data: Vec<Secret>,
+    /// The job specs of each image that has been read, as JSON.
+    pub(super) image_specs: BTreeMap<String, String>,
+    /// The marks of the workloads whose templates have been checked.
+    pub(super) checked: BTreeSet<String>,
     pub(super) groups: Arc<[Group]>,
+    /// Whether a Pod that reads specs or checks templates is still desired.
+    pub(super) has_task_pods: bool,
     /// Whether the full manifest differs from the one that was stored.
     pub(super) is_edited: bool,
 }
@@ -45,6 +62,21 @@ pub(super) fn earlier_result<T>(
     take: impl FnOnce(&mut PassData) -> Option<T>,
 ) -> Result<T> {
     cx.data(take).ok_or_else(|| Error::retry("an earlier step left no result"))
+}
+
+/// The full manifest, typed.
+pub(super) fn manifest(cx: &Context) -> Result<Arc<Manifest>> {
+    if let Some(full) = cx.data(|pass| pass.interpolated.take()) {
+        let manifest = Arc::new(Manifest::new(&full).map_err(invalid)?);
+        cx.data(|pass| pass.manifest = Some(manifest));
+    }
+    earlier_result(cx, |pass| pass.manifest.clone())
+}
+
+/// The groups of the full manifest, before their data is stored.
+pub(super) fn manifest_groups(cx: &Context) -> Result<Vec<Group>> {
+    let sources = earlier_result(cx, |pass| pass.sources.clone())?;
+    group::groups(cx.parent(), &*manifest(cx)?, &sources.images).map_err(invalid)
 }
 
 /// Reads and watches an input. An input that the deployment owns is released now, because under
@@ -83,16 +115,11 @@ pub(super) async fn watched_variables(cx: &Context, sources: &Sources) -> Result
     read_variables(cx, sources, reads.collect()).await
 }
 
-/// The `wanted` variables, straight from the server: a watch may lag, which must never cost a
-/// credential.
-pub(super) async fn current_variables(
-    cx: &Context,
-    sources: &Sources,
-    wanted: impl Fn(&str) -> bool,
-) -> Result<Variables> {
+/// The variables, straight from the server: a watch may lag, which must never cost a credential.
+pub(super) async fn current_variables(cx: &Context, sources: &Sources) -> Result<Variables> {
     let namespace = cx.parent().namespace().unwrap_or_default();
     let api = &Api::<Secret>::namespaced(cx.client().clone(), &namespace);
-    let secrets = sources.secrets.iter().filter(|(name, _)| wanted(name));
+    let secrets = sources.secrets.iter();
     let reads = secrets.map(|(name, secret)| (name, async move { Ok(api.get_opt(secret).await?) }));
     read_variables(cx, sources, reads.collect()).await
 }

@@ -8,19 +8,18 @@
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use serde_json::{Map, Value, json};
-use trimtab_controller::Result;
+use trimtab_controller::{Error, Result};
 use trimtab_core::Plan;
-use trimtab_reconciler::Step;
+use trimtab_reconciler::{Handle, Step};
 
 use super::{
     BOSHDeployment, State,
-    context::{Context, PassData, earlier_result},
-    group::{Group, KEY, groups},
+    context::{Context, PassData, earlier_result, manifest, manifest_groups},
+    group::{Group, KEY},
     metadata::Metadata,
-    state,
+    releases, state,
 };
-use crate::{Instance, Job, Links, Manifest, error::invalid};
+use crate::{Links, error::invalid, group_data};
 
 pub(super) struct GroupData(pub(super) Metadata);
 
@@ -29,20 +28,18 @@ impl Step<BOSHDeployment, PassData> for GroupData {
 
     async fn desired(&self, cx: &Context) -> Result<Vec<Secret>> {
         let sources = earlier_result(cx, |pass| pass.sources.clone())?;
-        let full = earlier_result(cx, |pass| pass.interpolated.take())?;
         let (name, namespace) =
             (cx.parent().name_any(), cx.parent().namespace().unwrap_or_default());
-        let manifest = Manifest::new(&full).map_err(invalid)?;
-        let links =
-            Links::resolve(&manifest, &sources.specs, &name, &namespace).map_err(invalid)?;
-        let mut groups = groups(&name, &manifest, &sources.images).map_err(invalid)?;
+        let (manifest, mut groups) = (manifest(cx)?, manifest_groups(cx)?);
+        let is_builtin = cx.parent().has_builtin_runtime();
+        let gathered = is_builtin.then(|| releases::job_specs(cx, &groups)).transpose()?;
+        let specs = gathered.as_ref().unwrap_or(&sources.specs);
+        let links = Links::resolve(&manifest, specs, &name, &namespace).map_err(invalid)?;
 
+        let describe = if is_builtin { group_data::for_runtime } else { group_data::for_image };
         let stored = cx.data(|pass| std::mem::take(&mut pass.stored_data));
         let secret = |group: &mut Group| {
-            let mut data = describe(group, &links);
-            // Whatever features serde_json is built with, the same data must be the same text.
-            data.sort_all_objects();
-            let text = data.to_string();
+            let text = describe(&manifest, &group.spec, &links).to_string();
             // Nothing tells when the Jobs of an errand are done with a Secret, so it has only one.
             let immutable = (!group.spec.errand).then_some(true);
             if !group.spec.errand {
@@ -78,31 +75,17 @@ fn number(stem: &str, text: &str, stored: &[Secret]) -> u64 {
     same.max().or(numbered.map(|(number, _)| number + 1).max()).unwrap_or(1)
 }
 
-fn describe(group: &Group, links: &Links) -> Value {
-    let name = &group.spec.name;
-    let job = |job: &Job| {
-        let consumed = links.consumed_by(name, &job.name).map(|(name, link)| {
-            let (instances, properties) = (instances(&link.instances), link.properties.value());
-            let link =
-                json!({"address": link.address, "instances": instances, "properties": properties});
-            (name.to_owned(), link)
-        });
-        json!({
-            "name": job.name,
-            "release": {"name": job.release.name, "version": job.release.version},
-            "properties": job.properties.value(),
-            "links": consumed.collect::<Map<_, _>>(),
-        })
-    };
-    json!({
-        "deployment": group.deployment,
-        "name": name,
-        "instances": instances(links.instances(name)),
-        "jobs": group.spec.jobs.iter().map(job).collect::<Value>(),
-    })
-}
-
-fn instances(instances: &[Instance]) -> Value {
-    let describe = |it: &Instance| json!({"index": it.index, "address": it.address, "bootstrap": it.index == 0});
-    instances.iter().map(describe).collect()
+/// What `make` returns for each group and its stored Secret, in a step that comes after `step`.
+pub(super) async fn with_each_group<T>(
+    cx: &Context,
+    step: Handle<Secret>,
+    make: impl Fn(&Group, &Secret) -> Result<Vec<T>>,
+) -> Result<Vec<T>> {
+    let (secrets, mut made) = (cx.children(step).await?, Vec::new());
+    for group in cx.data(|pass| pass.groups.clone()).iter() {
+        let unstored = || Error::retry(format!("Secret {} was not stored", group.secret));
+        let data = secrets.iter().find(|it| it.name_any() == group.secret).ok_or_else(unstored)?;
+        made.extend(make(group, data)?);
+    }
+    Ok(made)
 }

@@ -29,13 +29,33 @@ pub struct BOSHDeploymentSpec {
     /// The ops files, each under the key `ops`, in the order in which they are applied.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ops: Vec<Reference>,
-    /// The job specs that declare implicit links.
+    /// The job specs that declare implicit links. The runtime `Builtin` reads them from the images.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub job_specs: Vec<JobSpecSource>,
     /// The pattern of image names, over `{release}`, `{version}`, `{stemcell_os}` and
     /// `{stemcell_version}`. By default `localhost/bosh/{release}:{version}`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image_template: Option<String>,
+    /// What renders the templates and runs the jobs: `Builtin` for images that hold only job sources,
+    /// packages and Ruby, or `Image`, the default, for their own entry points.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<JobRuntime>,
+}
+
+/// What renders a job's templates and runs its processes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub enum JobRuntime {
+    /// The entry point of its image.
+    Image,
+    /// A program that the operator supplies.
+    Builtin,
+}
+
+impl BOSHDeployment {
+    pub(super) fn has_builtin_runtime(&self) -> bool {
+        self.spec.runtime == Some(JobRuntime::Builtin)
+    }
 }
 
 impl BOSHDeploymentSpec {
@@ -50,7 +70,13 @@ impl BOSHDeploymentSpec {
     /// assert_eq!(serde_json::json!(cf)["spec"]["ops"][0]["ref"], "one-az");
     /// ```
     pub fn new(manifest: Reference) -> Self {
-        Self { manifest, ops: Vec::new(), job_specs: Vec::new(), image_template: None }
+        Self {
+            manifest,
+            ops: Vec::new(),
+            job_specs: Vec::new(),
+            image_template: None,
+            runtime: None,
+        }
     }
 }
 
@@ -58,10 +84,10 @@ impl BOSHDeploymentSpec {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Reference {
-    /// `configmap`, `secret`, or a type that the operator's resolver knows.
+    /// `configmap`, `secret`, `url`, or a type that the operator's resolver knows.
     #[serde(rename = "type")]
     pub type_: String,
-    /// The name of the object, in the deployment's namespace.
+    /// The name of the object, in the deployment's namespace, or the URL.
     #[serde(rename = "ref")]
     pub ref_: String,
 }

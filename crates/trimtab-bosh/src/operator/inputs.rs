@@ -1,18 +1,19 @@
 //! Reads the user's files before the steps run, and releases them before a deletion.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::api::core::v1::Secret;
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::{ResourceExt, api::DynamicObject};
 use trimtab_controller::Result;
 use trimtab_reconciler::{Handle, Hooks};
 
 use super::{
     BOSHDeployment, State,
     context::{Context, PassData, Sources, entries, require, watched_variables},
-    owner,
+    owner, releases,
     resolver::{AnyResolver, Request},
-    state,
+    state, templates,
+    url::Urls,
 };
 use crate::{JobSpecs, Ops, Template, error::invalid, names};
 
@@ -21,8 +22,12 @@ const IMAGES: &str = "localhost/bosh/{release}:{version}";
 
 pub(super) struct Inputs {
     pub(super) resolver: Option<Box<dyn AnyResolver>>,
+    pub(super) urls: Urls,
     /// The step that makes the groups' Secrets.
     pub(super) data: Handle<Secret>,
+    /// The step that stores the images' job specs.
+    pub(super) specs: Handle<ConfigMap>,
+    pub(super) workloads: Handle<DynamicObject>,
 }
 
 impl Inputs {
@@ -42,18 +47,20 @@ impl Inputs {
 
     async fn sources(&self, cx: &Context) -> Result<Sources> {
         let spec = &cx.parent().spec;
-        let request = Request { cx, reference: &spec.manifest, key: "manifest" };
+        let request = Request { cx, reference: &spec.manifest, key: "manifest", urls: &self.urls };
         let (source, bytes) = self.fetch(request, "spec.manifest").await?;
         let mut template = Template::parse(&source, &bytes).map_err(invalid)?;
         for (index, reference) in spec.ops.iter().enumerate() {
-            let request = Request { cx, reference, key: "ops" };
+            let request = Request { cx, reference, key: "ops", urls: &self.urls };
             let (source, bytes) = self.fetch(request, &format!("spec.ops[{index}]")).await?;
             let ops = Ops::parse(&source, &bytes).map_err(invalid)?;
             template = template.apply(&ops).map_err(invalid)?;
         }
 
         let mut specs = JobSpecs::new();
-        for (index, source) in spec.job_specs.iter().enumerate() {
+        for (index, source) in
+            spec.job_specs.iter().enumerate().filter(|_| !cx.parent().has_builtin_runtime())
+        {
             let map = require(cx, &source.config_map).await;
             let map = map.map_err(|error| error.context(format!("spec.jobSpecs[{index}]")))?;
             for (key, bytes) in entries(map) {
@@ -78,10 +85,19 @@ impl Hooks<BOSHDeployment, PassData> for Inputs {
             *pass =
                 PassData { sources: Some(sources), variables, stored_data, ..PassData::default() }
         });
+        if cx.parent().has_builtin_runtime() {
+            let image_specs = releases::stored(cx.children(self.specs).await?);
+            let checked = templates::marks(&cx.children(self.workloads).await?);
+            cx.data(|pass| (pass.image_specs, pass.checked) = (image_specs, checked));
+        }
         Ok(())
     }
 
     async fn on_success(&self, cx: &Context) -> Result<()> {
+        // The next pass prunes them, and no event is left to start it.
+        if cx.data(|pass| pass.has_task_pods) {
+            cx.requeue_after(Duration::from_secs(1));
+        }
         state::reach(cx, State::Deployed)
     }
 

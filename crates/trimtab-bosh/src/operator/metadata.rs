@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::{
-    api::core::v1::Secret,
+    api::core::v1::{ConfigMap, Secret},
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
 };
 use kube::ResourceExt;
@@ -29,6 +29,19 @@ impl Metadata {
             labels: Some([(DEPLOYMENT_LABEL.into(), names::label(&deployment.name_any()))].into()),
             owner_references: references.filter(|references| !references.is_empty()),
             ..ObjectMeta::default()
+        })
+    }
+
+    pub(super) fn config_map(
+        &self,
+        deployment: &BOSHDeployment,
+        name: &str,
+        entries: &[(&str, &str)],
+    ) -> Result<ConfigMap> {
+        Ok(ConfigMap {
+            metadata: self.of(deployment, name)?,
+            data: Some(entries.iter().map(|&(key, text)| (key.into(), text.into())).collect()),
+            ..ConfigMap::default()
         })
     }
 

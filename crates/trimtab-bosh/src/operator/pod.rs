@@ -3,12 +3,13 @@
 use serde_json::{Value, json};
 
 use super::{
-    group::{Container, Group, KEY},
+    builtin,
+    group::{Container, Group, data_mount},
     metadata::DEPLOYMENT_LABEL,
 };
 use crate::names;
 
-const GROUP_LABEL: &str = "bosh.trimtab.dev/instance-group";
+pub(super) const GROUP_LABEL: &str = "bosh.trimtab.dev/instance-group";
 
 /// The volume of the persistent disk, and so the first part of each claim's name.
 pub(super) const DISK: &str = "store";
@@ -25,7 +26,7 @@ pub(super) fn claim(group: &Group) -> Option<Value> {
 
 pub(super) fn template(labels: &Value, group: &Group) -> Value {
     let mut volumes = vec![
-        json!({"name": "group", "secret": {"secretName": group.secret}}),
+        group.data_volume(),
         json!({"name": "data", "emptyDir": {}}),
         json!({"name": "sys", "emptyDir": {}}),
     ];
@@ -49,6 +50,7 @@ pub(super) fn template(labels: &Value, group: &Group) -> Value {
             "labelSelector": {"matchLabels": labels},
         }]);
     }
+    builtin::run_jobs(group, &mut spec);
     json!({"metadata": {"labels": labels}, "spec": spec})
 }
 
@@ -59,8 +61,7 @@ fn container(group: &Group, container: &Container) -> Value {
         ("service", "metadata.labels['apps.kubernetes.io/pod-index']")
     };
     let mut mounts = vec![
-        // With `subPath`, a running errand keeps the data that it started with.
-        json!({"name": "group", "mountPath": format!("/var/vcap/bosh/{KEY}"), "subPath": KEY, "readOnly": true}),
+        data_mount(),
         json!({"name": "data", "mountPath": "/var/vcap/data"}),
         json!({"name": "sys", "mountPath": "/var/vcap/sys"}),
     ];
@@ -70,7 +71,7 @@ fn container(group: &Group, container: &Container) -> Value {
         "name": container.name,
         "image": container.image,
         "env": [
-            {"name": "BOSH_JOB", "value": container.job},
+            {"name": "BOSH_JOB", "value": container.job.name},
             {"name": "BOSH_LIFECYCLE", "value": lifecycle},
             {"name": "BOSH_INDEX", "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": index}}},
         ],

@@ -9,6 +9,7 @@ use trimtab_controller::Result;
 use super::{
     BOSHDeployment, Reference,
     context::{Context, entries, require},
+    url::{REFETCH, Urls},
 };
 use crate::error::{invalid, quoted};
 
@@ -53,6 +54,7 @@ pub struct Request<'a> {
     pub(super) cx: &'a Context,
     pub(super) reference: &'a Reference,
     pub(super) key: &'static str,
+    pub(super) urls: &'a Urls,
 }
 
 impl Request<'_> {
@@ -71,16 +73,21 @@ impl Request<'_> {
         self.cx.requeue_after(delay);
     }
 
-    /// What happens without a resolver: reads the ConfigMap or Secret, and watches it.
+    /// What happens without a resolver: reads and watches the ConfigMap or Secret, or fetches the URL.
     ///
     /// # Errors
     ///
-    /// Waits if the object is missing. Fails if it lacks the key, or the type is another one.
+    /// Waits if the object is missing. Fails if it lacks the key, the URL is not allowed or
+    /// gives no file, or the type is another one.
     pub async fn read_object(&self) -> Result<Vec<u8>> {
         let (Reference { type_, ref_: name }, key) = (self.reference, self.key);
+        if type_.eq_ignore_ascii_case("url") {
+            self.requeue_after(REFETCH);
+            return self.urls.get(self.deployment(), name).await;
+        }
         let Some(kind) = self.reference.kind() else {
             return Err(invalid(format!(
-                "the type {type_:?} is unknown; use configmap or secret, or give the operator a resolver"
+                "the type {type_:?} is unknown; use configmap, secret or url, or give the operator a resolver"
             )));
         };
         let mut entries = if kind == "Secret" {

@@ -1,7 +1,7 @@
 //! The step that applies the workloads, in the order that `update.serial` gives.
 
-use k8s_openapi::api::core::v1::Secret;
-use kube::{ResourceExt, api::DynamicObject};
+use k8s_openapi::api::core::v1::{Pod, Secret};
+use kube::{ResourceExt, api::DynamicObject, core::Expression};
 use trimtab_controller::{Error, Result};
 use trimtab_core::{Change, Object, Plan};
 use trimtab_reconciler::{Handle, Step};
@@ -10,11 +10,13 @@ use trimtab_runtime::Error as RuntimeError;
 use super::{
     BOSHDeployment, State,
     context::{Context, PassData},
+    data::with_each_group,
+    disks,
     group::Group,
-    metadata::Metadata,
-    pod, state, workload,
+    metadata::{DEPLOYMENT_LABEL, Metadata},
+    pod, pod_status, state, workload,
 };
-use crate::{error::invalid, names};
+use crate::names;
 
 pub(super) struct Rollout {
     pub(super) metadata: Metadata,
@@ -25,21 +27,16 @@ impl Step<BOSHDeployment, PassData> for Rollout {
     type Child = DynamicObject;
 
     async fn desired(&self, cx: &Context) -> Result<Vec<DynamicObject>> {
-        let secrets = cx.children(self.data).await?;
-        let mut objects = Vec::new();
-        for group in cx.data(|pass| pass.groups.clone()).iter() {
-            let unstored = || Error::retry(format!("Secret {} was not stored", group.secret));
-            let data =
-                secrets.iter().find(|it| it.name_any() == group.secret).ok_or_else(unstored)?;
-            objects.extend(workload::objects(&self.metadata, cx.parent(), group, data)?);
-        }
-        Ok(objects)
+        let objects =
+            |group: &_, data: &_| workload::objects(&self.metadata, cx.parent(), group, data);
+        with_each_group(cx, self.data, objects).await
     }
 
     async fn diff(&self, cx: &Context, desired: Vec<Object>) -> Result<Plan> {
         let plan = cx.plan(desired).await?;
         for group in cx.data(|pass| pass.groups.clone()).iter() {
-            refuse_migration(&cx.parent().name_any(), group, &plan)?;
+            disks::refuse_migration(&cx.parent().name_any(), group, &plan)?;
+            disks::refuse_foreign_claims(cx, group, &plan).await?;
         }
         Ok(plan)
     }
@@ -55,38 +52,45 @@ impl Step<BOSHDeployment, PassData> for Rollout {
         if result.as_ref().err().is_none_or(Error::is_wait) {
             state::reach(cx, State::Deploying)?;
         }
+        if cx.parent().has_builtin_runtime()
+            && result.as_ref().is_err_and(Error::is_wait)
+            && let Some(failure) = failed_pod(cx, &groups).await?
+        {
+            return Err(failure);
+        }
         result.map_err(with_remedy)
     }
 }
 
-/// A director moves the disks of a renamed group. A claim cannot be renamed, so here the group would
-/// start on empty ones, and the one that has the data would be removed.
-fn refuse_migration(deployment: &str, group: &Group, plan: &Plan) -> Result<()> {
-    let undesired = || plan.entries().iter().filter(|it| it.desired().is_none());
-    let leaves_disks = |former: &&String| {
-        let name = names::group(deployment, former);
-        undesired().filter_map(Change::live).any(|live| {
-            live.key().name == name && live.value()["spec"]["volumeClaimTemplates"][0].is_object()
-        })
+/// Why a Pod that already has its group's current data and images does not run. Other Pods are
+/// about to be replaced, which may be what mends them.
+async fn failed_pod(cx: &Context, groups: &[Group]) -> Result<Option<Error>> {
+    let deployment = names::label(&cx.parent().name_any());
+    let pods = cx.list::<Pod>(Expression::Equal(DEPLOYMENT_LABEL.into(), deployment)).await?;
+    let is_current = |pod: &&Pod, group: &Group| {
+        let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+        let images = pod.spec.iter().flat_map(|spec| &spec.containers).map(|it| it.image.as_ref());
+        let mut images = images.zip(&group.containers);
+        pod.labels().get(pod::GROUP_LABEL) == Some(&group.name)
+            && volumes
+                .any(|it| it.secret.iter().any(|it| it.secret_name.as_ref() == Some(&group.secret)))
+            && images.all(|(image, container)| image == Some(&container.image))
     };
-    match group.spec.migrated_from.iter().find(leaves_disks) {
-        Some(former) if group.spec.disk_mib.is_some() => Err(invalid(format!(
-            "instance group {:?} is migrated_from {former:?}, whose disks cannot be moved; keep the \
-             old name, or put their data in the claims {}-{}-INDEX and remove migrated_from",
-            group.spec.name,
-            pod::DISK,
-            group.name
-        ))),
-        _ => Ok(()),
-    }
+    let services = groups.iter().filter(|group| !group.spec.errand);
+    let mut current =
+        services.flat_map(|group| pods.iter().filter(move |pod| is_current(pod, group)));
+    Ok(current.find_map(|pod| {
+        let message = format!("Pod {}: {}", pod.name_any(), pod_status::failure(pod)?);
+        Some(Error::permanent(message).with_reason("ChildFailed"))
+    }))
 }
 
-/// Of all that a manifest decides, only the disks are immutable.
+/// Of all that a manifest decides, only whether a group has a disk is immutable.
 fn with_remedy(error: Error) -> Error {
     let all = error.downcast_ref().map_or(&[][..], RuntimeError::each);
     let explain = |error: &RuntimeError| match error {
         RuntimeError::Immutable { key, fields, .. } => Some(format!(
-            "{key}: {} cannot change; undo the edit, or expand its claims and run \
+            "{key}: {} cannot change; undo the edit, or run \
              `kubectl delete statefulset {} --cascade=orphan`",
             fields.join(", "),
             key.name

@@ -16,14 +16,15 @@ use crate::{
     Template, Vars,
     error::{invalid, quoted},
     field,
+    generate::fields_of,
 };
 
 #[derive(Clone, Default)]
 pub(super) struct Variables {
     pub(super) values: Vars,
-    /// The certificates that we generated, and that nobody has edited since.
-    pub(super) replaceable: BTreeSet<String>,
-    /// In a preview: the certificates that would be signed anew.
+    /// The Secrets of the variables that we generated, and that nobody has edited since.
+    pub(super) replaceable: BTreeMap<String, Object>,
+    /// In a preview: the variables that would be generated anew.
     pub(super) to_renew: BTreeSet<String>,
 }
 
@@ -38,11 +39,13 @@ impl Variables {
         let declarations = template.declarations().map_err(invalid)?;
         let owner = owner::of(deployment)?;
         for (name, secret) in stored {
-            self.values.insert(name, decode(name, declarations.kind_of(name), &secret)?);
-            if has_our_certificate(&secret)
-                && owner.claim(&Object::from_typed(&secret)?) == Claim::Ours
-            {
-                self.replaceable.insert(name.clone());
+            let kind = declarations.kind_of(name);
+            self.values.insert(name, decode(name, kind, &secret)?);
+            if kind.is_some_and(|kind| has_our_value(kind, &secret)) {
+                let object = Object::from_typed(&secret)?;
+                if owner.claim(&object) == Claim::Ours {
+                    self.replaceable.insert(name.clone(), object);
+                }
             }
         }
         Ok(())
@@ -50,11 +53,14 @@ impl Variables {
 }
 
 /// Whoever writes another value takes that field from us.
-fn has_our_certificate(secret: &Secret) -> bool {
+fn has_our_value(kind: &str, secret: &Secret) -> bool {
+    let mut keys = secret.data.iter().flat_map(BTreeMap::keys);
+    let is_overridden = keys.any(|key| key == "value" || key == "yaml");
     let ours = secret.managed_fields().iter().filter(|it| it.manager.as_deref() == Some(MANAGER));
     let mut fields = ours.filter_map(|entry| entry.fields_v1.as_ref());
-    let keys = ["f:ca", "f:certificate", "f:private_key"];
-    fields.any(|fields| keys.iter().all(|key| fields.0["f:data"].get(key).is_some()))
+    let has =
+        |data: &Value| fields_of(kind).iter().all(|key| data.get(format!("f:{key}")).is_some());
+    !is_overridden && fields.any(|fields| has(&fields.0["f:data"]))
 }
 
 /// The entries of a generated value's Secret.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use trimtab_controller::Result;
 use trimtab_reconciler::roll_on_secret;
 
-use super::{BOSHDeployment, group::Group, metadata::Metadata, pod};
+use super::{BOSHDeployment, group::Group, metadata::Metadata, pod, ports::Port, templates};
 
 /// The 31st of February, so that an errand does not run even if someone resumes it.
 const NEVER: &str = "0 0 31 2 *";
@@ -19,23 +19,40 @@ pub(super) fn objects(
     data: &Secret,
 ) -> Result<Vec<DynamicObject>> {
     let labels = pod::labels(&deployment.name_any(), group);
-    let mut metadata = json!(metadata.of(deployment, &group.name)?);
-    metadata["labels"] = labels.clone();
-    let object = |api_version: &str, kind: &str, spec: Value| {
+    let object = |api_version: &str,
+                  kind: &str,
+                  name: &str,
+                  spec: Value|
+     -> Result<DynamicObject> {
+        let mut metadata = json!(metadata.of(deployment, name)?);
+        metadata["labels"] = labels.clone();
+        if group.runtime.is_some() && kind != "Service" {
+            metadata["annotations"] = json!({templates::CHECKED: templates::mark(group, data)});
+        }
         let object =
             json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
-        serde_json::from_value(object)
+        Ok(serde_json::from_value(object)?)
     };
     if group.spec.errand {
-        return Ok(vec![object("batch/v1", "CronJob", cron_job(&labels, group))?]);
+        return Ok(vec![object("batch/v1", "CronJob", &group.name, cron_job(&labels, group))?]);
     }
     // Instances that form a cluster must find each other before any is ready.
-    let service =
+    let mut headless =
         json!({"clusterIP": "None", "selector": labels, "publishNotReadyAddresses": true});
-    Ok(vec![
-        object("v1", "Service", service)?,
-        object("apps/v1", "StatefulSet", stateful_set(&labels, group, data)?)?,
-    ])
+    let mut objects = Vec::new();
+    if !group.ports.is_empty() {
+        headless["ports"] = group.ports.iter().map(Port::of_service).collect();
+        let for_clients = json!({"selector": labels, "ports": headless["ports"]});
+        objects.push(object("v1", "Service", &format!("{}-ready", group.name), for_clients));
+    }
+    objects.push(object("v1", "Service", &group.name, headless));
+    objects.push(object(
+        "apps/v1",
+        "StatefulSet",
+        &group.name,
+        stateful_set(&labels, group, data)?,
+    ));
+    objects.into_iter().collect()
 }
 
 fn stateful_set(labels: &Value, group: &Group, data: &Secret) -> Result<Value> {

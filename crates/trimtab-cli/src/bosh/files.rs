@@ -1,4 +1,4 @@
-//! Reads the files that `bosh interpolate` is given.
+//! Reads the files that `bosh interpolate` and `bosh render` are given.
 
 use std::{
     fs::File,

@@ -1,32 +1,12 @@
-use std::path::PathBuf;
+use trimtab::bosh;
 
-use trimtab::bosh::{self, Ops, Template, VarFlags, Vars};
-
-use super::{files::Files, store::Store};
-use crate::{Result, failure::Failure, output};
+use super::inputs::Inputs;
+use crate::{Result, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Interpolate {
-    /// The manifest, or - for standard input
-    manifest: PathBuf,
-    /// Apply this ops file; repeatable, in order
-    #[arg(short, long, value_name = "PATH")]
-    ops_file: Vec<PathBuf>,
-    /// Set a variable; the value is read as YAML
-    #[arg(short, long, value_name = "NAME=VALUE")]
-    var: Vec<String>,
-    /// Set a variable to the content of a file
-    #[arg(long, value_name = "NAME=PATH")]
-    var_file: Vec<String>,
-    /// Load variables from a YAML file
-    #[arg(short = 'l', long, value_name = "PATH")]
-    vars_file: Vec<PathBuf>,
-    /// Load variables from the environment: MY reads MY_name
-    #[arg(long, value_name = "PREFIX")]
-    vars_env: Vec<String>,
-    /// Load variables from this file, and add to it the declared ones that are missing
-    #[arg(long, value_name = "PATH")]
-    vars_store: Option<PathBuf>,
+    #[command(flatten)]
+    inputs: Inputs,
     /// Fail if a variable has no value
     #[arg(long)]
     var_errs: bool,
@@ -41,29 +21,7 @@ pub(crate) struct Interpolate {
 impl Interpolate {
     pub(crate) fn run(self) -> Result {
         let path: Option<bosh::Path> = self.path.as_deref().map(str::parse).transpose()?;
-        let mut files = Files::default();
-        let (source, bytes) = files.read(&self.manifest)?;
-        let mut template = Template::parse(&source, &bytes)?;
-        for file in &self.ops_file {
-            let (source, bytes) = files.read(file)?;
-            template = template.apply(&Ops::parse(&source, &bytes)?)?;
-        }
-
-        let flags = self.flags(&mut files)?;
-        let vars = match &self.vars_store {
-            None => flags.over(Vars::new())?,
-            Some(file) => {
-                let store = Store::open(file)?;
-                let mut vars = flags.over(store.vars().clone())?;
-                let generated = template.generate(&vars)?;
-                // Before anything is printed: a credential in use must be one that is kept.
-                store.add(generated.clone())?;
-                vars.merge(generated);
-                vars
-            }
-        };
-
-        let result = template.interpolate(&vars)?;
+        let result = self.inputs.interpolate()?;
         if self.var_errs {
             result.require_all_found()?;
         }
@@ -73,40 +31,4 @@ impl Interpolate {
         let text = path.map_or_else(|| Ok(result.to_yaml()), |path| result.print(&path))?;
         Ok(output::data(&text)?)
     }
-
-    fn flags(&self, files: &mut Files) -> Result<VarFlags> {
-        let mut flags = VarFlags::new();
-        for prefix in &self.vars_env {
-            flags.vars_env(prefix, environment(prefix)?)?;
-        }
-        for file in &self.vars_file {
-            let (source, bytes) = files.read(file)?;
-            flags.vars_file(&source, &bytes)?;
-        }
-        for assignment in &self.var_file {
-            let parts = assignment.split_once('=');
-            let Some((name, file)) = parts.filter(|it| !it.0.is_empty() && !it.1.is_empty()) else {
-                let problem = "--var-file: a name or a path is missing; write NAME=PATH";
-                return Err(Failure::Other(problem.into()));
-            };
-            // No shell expands the `~` of `--var-file=key=~/key`, so bosh does.
-            let at_home = file.strip_prefix("~/").zip(std::env::home_dir());
-            let file = at_home.map_or_else(|| file.into(), |(rest, home)| home.join(rest));
-            flags.var_file(name, &files.read(&file)?.1)?;
-        }
-        for assignment in &self.var {
-            flags.var(assignment)?;
-        }
-        Ok(flags)
-    }
-}
-
-fn environment(prefix: &str) -> Result<Vec<(String, String)>> {
-    let prefix = format!("{prefix}_");
-    let all = std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into_owned(), value));
-    let text = |(name, value): (String, std::ffi::OsString)| match value.into_string() {
-        Ok(value) => Ok((name, value)),
-        Err(_) => Err(Failure::Other(format!("${name} is not UTF-8 text; encode it in base64"))),
-    };
-    all.filter(|(name, _)| name.starts_with(&prefix)).map(text).collect()
 }

@@ -17,10 +17,10 @@ login: ((key))
 variables: [{name: key, type: password}]
 ";
 
-struct Folder(TempDir);
+pub(crate) struct Folder(pub(crate) TempDir);
 
 impl Folder {
-    fn with(files: &[(&str, &str)]) -> Result<Self> {
+    pub(crate) fn with(files: &[(&str, &str)]) -> Result<Self> {
         let folder = Self(tempfile::tempdir()?);
         for (name, text) in [("m.yml", MANIFEST)].iter().chain(files) {
             fs::write(folder.0.path().join(name), text)?;
@@ -28,7 +28,7 @@ impl Folder {
         Ok(folder)
     }
 
-    fn command(&self, line: &str) -> Command {
+    pub(crate) fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_trimtab"));
         command.env_clear().env("MY_domain", "env.example").current_dir(self.0.path());
         command.arg("bosh").args(line.split(' ')).stdin(Stdio::null());
@@ -36,12 +36,16 @@ impl Folder {
     }
 
     fn run(&self, line: &str) -> Result<Ran> {
-        let output = self.command(line).output()?;
+        Self::finish(&mut self.command(line))
+    }
+
+    pub(crate) fn finish(command: &mut Command) -> Result<Ran> {
+        let output = command.output()?;
         let (out, err) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
         Ok(Ran { code: output.status.code(), out, err })
     }
 
-    fn read(&self, name: &str) -> Result<String> {
+    pub(crate) fn read(&self, name: &str) -> Result<String> {
         Ok(fs::read_to_string(self.0.path().join(name))?)
     }
 }

@@ -3,6 +3,7 @@
 mod adopting;
 mod agreeing;
 mod bosh;
+mod bosh_render;
 mod commands;
 mod connecting;
 mod corpus;

@@ -86,6 +86,79 @@ async fn a_certificate_that_is_supplied_during_its_renewal_stays() {
 }
 
 #[tokio::test]
+async fn an_edit_that_lands_just_before_the_renewals_write_stays() {
+    let (world, running) = World::deployed().await;
+    let (user, tap) = (&world.user, &world.tap);
+    let renewal = Match::verb(Verb::Apply).name("shop.var-tls").when(|it| !it.dry_run);
+    let write = tap.inject(renewal, Fault::Hang);
+    user.delete::<Secret>("shop.var-ca").await;
+    write.hit().await;
+    user.edit::<Secret>("shop.var-tls", json!({"stringData": {"certificate": "mine"}})).await;
+    write.remove();
+    user.rolled(&[1, 2]).await;
+    world.settled(&running).await;
+    assert!(user.secret("shop.var-tls").await["certificate"] == "mine");
+}
+
+fn set(path: &str, value: &str) -> String {
+    format!("- {{type: replace, path: '{path}', value: {value}}}\n")
+}
+
+#[tokio::test]
+async fn a_variable_that_converges_follows_its_options_with_what_it_signs() {
+    let (world, running) = World::deployed().await;
+    let user = &world.user;
+    let (pass, tls) = (user.secret("shop.var-db-pass").await, user.secret("shop.var-tls").await);
+    let options = set("/variables/name=db_pass/options?/length", "30")
+        + &set("/variables/name=ca/options/common_name", "other");
+    user.ops(&(options.clone() + &set("/variables/name=ca/update_mode?", "converge"))).await;
+    user.rolled(&[1, 2]).await;
+    world.settled(&running).await;
+    let (ca, renewed) = (user.secret("shop.var-ca").await, user.secret("shop.var-tls").await);
+    assert!(renewed["ca"] == ca["certificate"] && renewed["ca"] != tls["ca"]);
+    assert!(user.secret("shop.var-db-pass").await == pass);
+
+    let everywhere = set("/features?/converge_variables", "true");
+    user.ops(&(options + &everywhere)).await;
+    user.rolled(&[2, 2]).await;
+    world.settled(&running).await;
+    assert_eq!(user.secret("shop.var-db-pass").await["password"].len(), 30);
+
+    user.edit::<Secret>("shop.var-db-pass", json!({"stringData": {"password": "mine"}})).await;
+    user.rolled(&[3, 2]).await;
+    user.ops(&everywhere).await;
+    user.rolled(&[3, 3]).await;
+    world.settled(&running).await;
+    assert!(user.secret("shop.var-db-pass").await["password"] == "mine");
+    world.assert_quiet_restart(running).await;
+}
+
+#[tokio::test]
+async fn a_variable_without_recorded_options_keeps_its_value_until_they_change_again() {
+    let (world, running) = World::deployed().await;
+    let (user, name) = (&world.user, "shop.var-db-pass");
+    running.stop().await;
+    let pass = user.secret(name).await;
+    user.edit::<Secret>(
+        name,
+        json!({"metadata": {"annotations": {"bosh.trimtab.dev/options": null}}}),
+    )
+    .await;
+    let ops = |length| {
+        set("/variables/name=db_pass/options?/length", length)
+            + &set("/variables/name=db_pass/update_mode?", "converge")
+    };
+    user.ops(&ops("30")).await;
+    let running = world.start(Bosh::new()).await;
+    world.settled(&running).await;
+    assert!(user.secret(name).await == pass);
+
+    user.ops(&ops("40")).await;
+    user.rolled(&[2, 1]).await;
+    assert_eq!(user.secret(name).await["password"].len(), 40);
+}
+
+#[tokio::test]
 async fn a_deployment_made_again_takes_its_credentials_back() {
     let (world, running) = World::deployed().await;
     let before = world.user.data("web-ui").await;

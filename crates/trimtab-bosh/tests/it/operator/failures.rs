@@ -1,8 +1,6 @@
-use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Secret};
-use kube::api::DeleteParams;
+use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
 use trimtab_bosh::operator::{BOSHDeployment, State};
-use trimtab_testkit::until_gone;
 
 use super::world::World;
 
@@ -27,6 +25,7 @@ async fn bad_input_is_named_and_leaves_what_runs_alone() {
         (signed("a", "b") + &signed("b", "a"), State::OpsApplied, r#"variable "a" depends on itself (a needs b needs a)"#),
         (replace("/instance_groups/2/jobs/0/provides?/sql/as", "main"), State::VariableInterpolated, r#"link "db" of web_ui/app has several providers"#),
         (replace("/instance_groups/0/jobs", "[]"), State::VariableInterpolated, r#"instance group "db" has no job"#),
+        (replace("/instance_groups/0/jobs/0/properties/quarks?", "{ports: [{name: sql, internal: plum}]}"), State::VariableInterpolated, "/quarks/ports/name=sql/internal holds text; change it to a port"),
     ];
     for (ops, state, text) in cases {
         // Each comes with a valid edit, which must not go out either.
@@ -36,7 +35,7 @@ async fn bad_input_is_named_and_leaves_what_runs_alone() {
     user.delete::<Secret>("ops").await;
     user.reaches(State::Updated, "spec.ops[0]: Secret ops does not exist").await;
     for (type_, name, text) in [
-        ("url", "https://plum@example.invalid", r#"spec.ops[0]: the type "url" is unknown"#),
+        ("git", "plum", r#"spec.ops[0]: the type "git" is unknown"#),
         ("configmap", "manifest", r#"ConfigMap manifest has no key "ops""#),
     ] {
         let spec = json!({"spec": {"ops": [{"type": type_, "ref": name}]}});
@@ -49,48 +48,4 @@ async fn bad_input_is_named_and_leaves_what_runs_alone() {
     let written = world.written();
     assert!(written.iter().all(|name| name == "shop.desired-manifest"), "{written:?}");
     world.assert_hidden(&["plum", &user.secret("shop.var-db-pass").await["password"]]);
-}
-
-#[tokio::test]
-async fn a_new_disk_size_stalls_until_the_remedy_is_followed() {
-    let (world, running) = World::deployed().await;
-    let secret = json!({"stringData": {"yaml": "2048"}});
-    world.user.create::<Secret>("shop.var-implicit-size", secret).await;
-    world
-        .user
-        .ops("- {type: replace, path: /instance_groups/0/persistent_disk, value: ((size))}")
-        .await;
-    let shop = world
-        .user
-        .reaches(State::DataGathered, "delete statefulset shop-db --cascade=orphan")
-        .await;
-    assert_eq!(shop.status.unwrap().common.condition("Stalled").unwrap().status, "True");
-    world.user.rolled(&[1, 1]).await;
-
-    let sets = world.user.api::<StatefulSet>();
-    sets.delete("shop-db", &DeleteParams::orphan()).await.unwrap();
-    world.settled(&running).await;
-    let claim = &world.user.get::<StatefulSet>("shop-db").await["spec"]["volumeClaimTemplates"][0];
-    assert_eq!(claim["spec"]["resources"]["requests"]["storage"], "2Gi");
-}
-
-#[tokio::test]
-async fn a_migration_that_would_leave_a_disk_behind_stalls() {
-    let (world, running) = World::deployed().await;
-    let user = &world.user;
-    let migrate = |index: u8, from: &str, to: &str| {
-        let group = format!("type: replace, path: '/instance_groups/{index}");
-        format!(
-            "[{{{group}/name', value: {to}}}, {{{group}/migrated_from?', value: [{{name: {from}}}]}}]"
-        )
-    };
-    user.ops(&migrate(0, "db", "sql")).await;
-    user.reaches(State::DataGathered, r#""sql" is migrated_from "db", whose disks"#).await;
-    assert_eq!(user.names::<StatefulSet>().await, ["shop-db", "shop-web-ui"]);
-
-    user.ops(&migrate(1, "web_ui", "www")).await;
-    until_gone(&user.api::<StatefulSet>(), "shop-web-ui").await;
-    world.settled(&running).await;
-    assert_eq!(user.names::<StatefulSet>().await, ["shop-db", "shop-www"]);
-    user.rolled(&[1, 1]).await;
 }

@@ -230,3 +230,23 @@ async fn a_manifest_too_large_for_one_secret_continues_in_the_next() {
     user.ops("").await;
     until_gone(&user.api::<Secret>(), "shop.desired-manifest-2").await;
 }
+
+#[tokio::test]
+async fn a_jobs_ports_give_its_group_a_service_for_clients() {
+    let (world, running) = World::deployed().await;
+    let user = &world.user;
+    let ports = "[{name: sql, internal: 5432}, {name: gossip, protocol: udp, internal: 5432}]";
+    let path = "/instance_groups/0/jobs/0/properties/quarks?/ports";
+    user.ops(&format!("[{{type: replace, path: '{path}', value: {ports}}}]")).await;
+    user.rolled(&[2, 1]).await;
+    world.settled(&running).await;
+    let port = |name, protocol| json!({"name": name, "protocol": protocol, "port": 5432, "targetPort": 5432});
+    for (name, is_headless) in [("shop-db", true), ("shop-db-ready", false)] {
+        let spec = user.get::<Service>(name).await["spec"].take();
+        assert_eq!(spec["ports"], json!([port("sql", "TCP"), port("gossip", "UDP")]));
+        assert_eq!(spec["publishNotReadyAddresses"] == true, is_headless);
+        assert_eq!(spec["clusterIP"] == "None", is_headless);
+    }
+    user.ops("").await;
+    until_gone(&user.api::<Service>(), "shop-db-ready").await;
+}

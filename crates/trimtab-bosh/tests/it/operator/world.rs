@@ -122,10 +122,13 @@ impl User {
     }
 
     pub(super) async fn deploy(&self) {
-        let spec = json!({
-            "manifest": {"type": "configmap", "ref": "manifest"},
-            "ops": [{"type": "secret", "ref": "ops"}],
-        });
+        self.deploy_with(json!({})).await;
+    }
+
+    /// With more fields in the spec.
+    pub(super) async fn deploy_with(&self, mut spec: Value) {
+        spec["manifest"] = json!({"type": "configmap", "ref": "manifest"});
+        spec["ops"] = json!([{"type": "secret", "ref": "ops"}]);
         let body =
             json!({"apiVersion": "bosh.trimtab.dev/v1", "kind": "BOSHDeployment", "spec": spec});
         self.create::<BOSHDeployment>("shop", body).await;
@@ -142,6 +145,17 @@ impl User {
                 let ready = status.common.condition("Ready");
                 status.state == Some(state) && ready.is_some_and(|it| it.message.contains(text))
             })
+        })
+        .await
+    }
+
+    /// Waits for a stall with `text` in its message, and returns the message.
+    pub(super) async fn stalls(&self, text: &str) -> String {
+        eventually(&format!("a stall with {text:?}"), || async {
+            let status = self.api::<BOSHDeployment>().get("shop").await.unwrap().status;
+            let stalled = status.as_ref().and_then(|it| it.common.condition("Stalled"));
+            let stalled = stalled.filter(|it| it.status == "True" && it.message.contains(text));
+            stalled.map(|it| it.message.clone()).ok_or_else(|| format!("{status:#?}"))
         })
         .await
     }
@@ -242,7 +256,7 @@ impl World {
 
     /// The children that the operator has written since the tap was cleared.
     pub(super) fn written(&self) -> Vec<String> {
-        let writes = self.tap.writes().into_iter();
+        let writes = self.tap.writes().into_iter().filter(|it| !it.dry_run);
         let writes = writes.filter(|it| !["events", "boshdeployments"].contains(&&*it.resource));
         let mut names: Vec<_> = writes.filter_map(|it| it.name).collect();
         names.sort();

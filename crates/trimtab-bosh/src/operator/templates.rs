@@ -1,0 +1,63 @@
+//! The step that tries the templates of each changed group before any group rolls, so that a
+//! missing property stops no running instance.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::{Pod, Secret};
+use kube::{ResourceExt, api::DynamicObject};
+use trimtab_controller::Result;
+use trimtab_core::Plan;
+use trimtab_reconciler::{Handle, Step};
+
+use super::{
+    BOSHDeployment, builtin,
+    context::{Context, PassData},
+    data::with_each_group,
+    group::Group,
+    metadata::Metadata,
+    pod_status,
+};
+use crate::names;
+
+/// The annotation of a workload that holds its [`mark`]. Once it is there, the Pod can go.
+pub(super) const CHECKED: &str = "bosh.trimtab.dev/checked";
+
+pub(super) struct Checks {
+    pub(super) metadata: Metadata,
+    pub(super) data: Handle<Secret>,
+}
+
+impl Step<BOSHDeployment, PassData> for Checks {
+    type Child = Pod;
+
+    async fn desired(&self, cx: &Context) -> Result<Vec<Pod>> {
+        let check = |group: &Group, data: &Secret| {
+            let mark = mark(group, data);
+            if group.spec.instances == 0 || cx.data(|pass| pass.checked.contains(&mark)) {
+                return Ok(Vec::new());
+            }
+            let role = format!("check-{}", group.spec.name);
+            let name = names::of_runtime(&cx.parent().name_any(), &role, &[&mark]);
+            let jobs = group.jobs_by_image();
+            Ok(vec![builtin::task(&self.metadata, cx.parent(), &name, "check", jobs, Some(group))?])
+        };
+        with_each_group(cx, self.data, check).await
+    }
+
+    async fn apply(&self, cx: &Context, plan: Plan) -> Result<Plan> {
+        pod_status::apply(cx, plan).await
+    }
+}
+
+/// Differs whenever the group's data or images do, and tells nothing about the data.
+pub(super) fn mark(group: &Group, data: &Secret) -> String {
+    let version = [data.uid(), data.resource_version()].map(Option::unwrap_or_default);
+    let images = group.containers.iter().map(|container| container.image.as_str());
+    let parts =
+        Vec::from_iter([&*group.secret, &version[0], &version[1]].into_iter().chain(images));
+    names::digest(&parts)[..16].to_owned()
+}
+
+pub(super) fn marks(workloads: &[DynamicObject]) -> BTreeSet<String> {
+    workloads.iter().filter_map(|workload| workload.annotations().get(CHECKED).cloned()).collect()
+}

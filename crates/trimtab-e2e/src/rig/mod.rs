@@ -1,6 +1,7 @@
-//! What the tests and the demos set up around `ingress`, `tenants` and `valkey`, all of it on loopback.
+//! What the tests and the demos set up around the operators, all of it on loopback.
 #![allow(clippy::unwrap_used, reason = "a sweep reports the panic")]
 
+pub mod bosh;
 mod caddy;
 mod objects;
 mod shared_caddy;

@@ -55,20 +55,7 @@ impl Connection {
 
     /// Trusts only `certificate`.
     pub async fn connect_tls(address: SocketAddr, certificate: &str, host: &str) -> Result<Self> {
-        let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_slice(certificate.as_bytes())?)?;
-        #[allow(deprecated, reason = "kube builds rustls with ring, and this stays on loopback")]
-        let config =
-            ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-        let config = config
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        let (connector, stream) = (
-            tokio_rustls::TlsConnector::from(Arc::new(config)),
-            TcpStream::connect(address).await?,
-        );
-        Self::over(connector.connect(host.to_owned().try_into()?, stream).await?).await
+        Self::over(tls_stream(address, certificate, host).await?).await
     }
 
     async fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<Self> {
@@ -98,6 +85,26 @@ impl Connection {
         let (head, body) = self.0.send_request(request).await?.into_parts();
         Ok((head.status, String::from_utf8(body.collect().await?.to_bytes().into())?))
     }
+}
+
+/// Trusts only `certificate`.
+pub(super) async fn tls_stream(
+    address: SocketAddr,
+    certificate: &str,
+    host: &str,
+) -> Result<tokio_rustls::client::TlsStream<TcpStream>> {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_slice(certificate.as_bytes())?)?;
+    #[allow(deprecated, reason = "kube builds rustls with ring, and this stays on loopback")]
+    let config =
+        ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let config = config
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    let (connector, stream) =
+        (tokio_rustls::TlsConnector::from(Arc::new(config)), TcpStream::connect(address).await?);
+    Ok(connector.connect(host.to_owned().try_into()?, stream).await?)
 }
 
 pub async fn get(address: SocketAddr, host: &str, path: &str) -> Result<String> {

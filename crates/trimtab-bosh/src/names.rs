@@ -60,13 +60,6 @@ pub(crate) fn group(deployment: &str, group: &str) -> String {
     legal(&[deployment, "-", group], WORKLOAD, is_service)
 }
 
-/// An instance's id, in the form of a UUID. Programs write it to their disks, so it stays the same
-/// through a restore, in whichever namespace.
-pub(crate) fn instance_id(deployment: &str, group: &str, index: u32) -> String {
-    let hex = digest(&[deployment, group, &index.to_string()]);
-    format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..32])
-}
-
 /// The container of each job.
 #[cfg(feature = "operator")]
 pub(crate) fn containers(group: &crate::InstanceGroup) -> Result<BTreeMap<String, String>> {
@@ -92,11 +85,16 @@ pub(crate) fn manifest(deployment: &str, part: usize) -> String {
     legal(&[deployment, ".desired-manifest", &number], DOMAIN, is_domain)
 }
 
-/// A ConfigMap or Pod of the runtime: `DEPLOYMENT.ROLE`, and a hash of what tells it from others.
+/// A ConfigMap of the runtime: `DEPLOYMENT.ROLE`.
 #[cfg(feature = "operator")]
-pub(crate) fn of_runtime(deployment: &str, role: &str, identity: &[&str]) -> String {
-    let hash = format!("-{}", &digest(identity)[..10]);
-    legal(&[deployment, ".", role, if identity.is_empty() { "" } else { &hash }], LABEL, is_domain)
+pub(crate) fn runtime_config_map(deployment: &str, role: &str) -> String {
+    legal(&[deployment, ".", role], DOMAIN, is_domain)
+}
+
+/// A Pod that does one task: `DEPLOYMENT-TASK-HASH`. The server warns of a dot in a Pod's name.
+#[cfg(feature = "operator")]
+pub(crate) fn task_pod(deployment: &str, task: &str, subject: &str) -> String {
+    legal(&[deployment, "-", task, "-", &digest(&[deployment, subject])[..10]], LABEL, is_label)
 }
 
 /// The SHA-256 of these parts, in hexadecimal.

@@ -6,12 +6,12 @@ mod spec;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde_json::{Map, Value};
+use serde_json::Map;
 
 use self::resolve::GroupJob;
 pub use self::spec::JobSpecs;
 use crate::error::Result;
-use crate::manifest::{Instance, InstanceGroup, Link, Manifest};
+use crate::manifest::{Instance, Link, Manifest};
 use crate::names;
 
 /// The resolved links of every job, and the instances of every group.
@@ -37,6 +37,10 @@ pub struct Links {
     /// By group, job and name.
     consumed: BTreeMap<(String, String), BTreeMap<String, Link>>,
     instances: BTreeMap<String, Arc<[Instance]>>,
+    /// The DNS name of each group.
+    pub(crate) addresses: BTreeMap<String, String>,
+    /// The name from which those follow.
+    pub(crate) deployment: String,
 }
 
 impl Links {
@@ -57,7 +61,12 @@ impl Links {
         namespace: &str,
     ) -> Result<Self> {
         let services = names::groups(deployment, manifest)?;
-        let mut links = Self { consumed: BTreeMap::new(), instances: BTreeMap::new() };
+        let mut links = Self {
+            consumed: BTreeMap::new(),
+            instances: BTreeMap::new(),
+            addresses: BTreeMap::new(),
+            deployment: deployment.to_owned(),
+        };
         let (mut members, mut offers) = (Vec::new(), Vec::new());
         for group in &manifest.groups {
             let service = &services[&group.name];
@@ -66,7 +75,7 @@ impl Links {
                 .map(|index| Instance {
                     index,
                     address: format!("{service}-{index}.{address}"),
-                    details: details(deployment, group, index),
+                    written: Map::new(),
                 })
                 .collect();
             for job in &group.jobs {
@@ -75,6 +84,7 @@ impl Links {
                 members.push(member);
             }
             links.instances.insert(group.name.clone(), instances);
+            links.addresses.insert(group.name.clone(), address);
         }
         for member in members {
             let key = (member.group.name.clone(), member.job.name.clone());
@@ -97,11 +107,4 @@ impl Links {
     pub fn instances(&self, group: &str) -> &[Instance] {
         self.instances.get(group).map_or(&[], |instances| instances)
     }
-}
-
-fn details(deployment: &str, group: &InstanceGroup, index: u32) -> Map<String, Value> {
-    let az = group.azs.iter().cycle().nth(index as usize);
-    let id = names::instance_id(deployment, &group.name, index);
-    let entries = [("name", Some(&group.name)), ("id", Some(&id)), ("az", az)];
-    entries.into_iter().map(|(key, text)| (key.to_owned(), text.cloned().into())).collect()
 }

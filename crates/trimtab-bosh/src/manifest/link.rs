@@ -33,8 +33,8 @@ pub struct Instance {
     pub index: u32,
     /// Its DNS name.
     pub address: String,
-    /// What else a template can ask of it, such as its `id`.
-    pub(crate) details: Map<String, Value>,
+    /// All its fields, if the manifest writes it out.
+    pub(crate) written: Map<String, Value>,
 }
 
 /// What the manifest says about the links of one job.
@@ -126,7 +126,7 @@ fn consume(link: &Field<'_>) -> Result<Consume> {
             .map(|(index, (address, all))| Instance {
                 index,
                 address,
-                details: all.unwrap_or_default(),
+                written: all.unwrap_or_default(),
             })
             .collect(),
         properties: link.optional("properties", Properties::read)?.unwrap_or_default(),

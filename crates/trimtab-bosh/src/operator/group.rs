@@ -52,7 +52,7 @@ pub(super) fn data_mount() -> Value {
 
 /// The ConfigMap with the files of the built-in runtime.
 pub(super) fn runtime_files(deployment: &BOSHDeployment) -> String {
-    names::of_runtime(&deployment.name_any(), "runtime", &[])
+    names::runtime_config_map(&deployment.name_any(), "runtime")
 }
 
 pub(super) struct Container {

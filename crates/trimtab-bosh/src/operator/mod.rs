@@ -33,6 +33,7 @@ mod ports;
 mod releases;
 mod resolver;
 mod rollout;
+mod scale_down;
 mod state;
 mod templates;
 mod url;

@@ -79,6 +79,20 @@ pub(super) fn failure(pod: &Pod) -> Option<String> {
     })
 }
 
+/// What keeps an instance that has not failed from being ready. A script may hang for ever.
+pub(super) fn activity(pod: &Pod) -> Option<String> {
+    let is_running =
+        |it: &&ContainerStatus| it.state.as_ref().is_some_and(|it| it.running.is_some());
+    let running = pod.status.as_ref()?.container_statuses.iter().flatten().filter(is_running);
+    let (name, is_stopping) =
+        (pod.metadata.name.as_ref()?, pod.metadata.deletion_timestamp.is_some());
+    let jobs =
+        Vec::from_iter(running.filter(|it| is_stopping || !it.ready).map(|it| it.name.as_str()));
+    let doing = if is_stopping { "draining" } else { "starting" };
+    (!jobs.is_empty())
+        .then(|| format!("Pod {name} is {doing} {}, whose log names the script", jobs.join(", ")))
+}
+
 fn describe(container: &ContainerStatus, end: &ContainerStateTerminated) -> String {
     let (name, image) = (&container.name, &container.image);
     let message = end.message.as_deref().unwrap_or_default().trim();

@@ -112,11 +112,12 @@ fn stored_specs(cx: &Context, image: &str) -> Option<String> {
 }
 
 fn config_map(cx: &Context, image: &str) -> String {
-    names::of_runtime(&cx.parent().name_any(), "specs", &[image])
+    let role = format!("specs-{}", &names::digest(&[image])[..10]);
+    names::runtime_config_map(&cx.parent().name_any(), &role)
 }
 
 fn reader(cx: &Context, image: &str, page: usize) -> String {
-    names::of_runtime(&cx.parent().name_any(), "read-specs", &[image, &page.to_string()])
+    names::task_pod(&cx.parent().name_any(), "read-specs", &format!("{image} {page}"))
 }
 
 fn unread(image: &str) -> Error {

@@ -14,7 +14,7 @@ use super::{
     disks,
     group::Group,
     metadata::{DEPLOYMENT_LABEL, Metadata},
-    pod, pod_status, state, workload,
+    pod, pod_status, scale_down, state, workload,
 };
 use crate::names;
 
@@ -32,8 +32,22 @@ impl Step<BOSHDeployment, PassData> for Rollout {
         with_each_group(cx, self.data, objects).await
     }
 
-    async fn diff(&self, cx: &Context, desired: Vec<Object>) -> Result<Plan> {
-        let plan = cx.plan(desired).await?;
+    async fn diff(&self, cx: &Context, mut desired: Vec<Object>) -> Result<Plan> {
+        let mut plan = cx.plan(desired.clone()).await?;
+        // A preview shows where a scale-down ends.
+        if !cx.is_preview() {
+            let live = Vec::from_iter(plan.entries().iter().filter_map(Change::live).cloned());
+            let mut is_scaling_down = false;
+            for object in &mut desired {
+                let Some(live) = live.iter().find(|it| it.key() == object.key()) else { continue };
+                if let Some(next) = scale_down::next(object, live)? {
+                    (*object, is_scaling_down) = (next, true);
+                }
+            }
+            if is_scaling_down {
+                plan = cx.plan_against(desired, &live).await?;
+            }
+        }
         for group in cx.data(|pass| pass.groups.clone()).iter() {
             disks::refuse_migration(&cx.parent().name_any(), group, &plan)?;
             disks::refuse_foreign_claims(cx, group, &plan).await?;
@@ -52,37 +66,46 @@ impl Step<BOSHDeployment, PassData> for Rollout {
         if result.as_ref().err().is_none_or(Error::is_wait) {
             state::reach(cx, State::Deploying)?;
         }
-        if cx.parent().has_builtin_runtime()
-            && result.as_ref().is_err_and(Error::is_wait)
-            && let Some(failure) = failed_pod(cx, &groups).await?
-        {
-            return Err(failure);
+        match result {
+            Err(wait) if wait.is_wait() && cx.parent().has_builtin_runtime() => {
+                Err(with_cause(cx, &groups, wait).await?)
+            }
+            result => result.map_err(with_remedy),
         }
-        result.map_err(with_remedy)
     }
 }
 
-/// Why a Pod that already has its group's current data and images does not run. Other Pods are
-/// about to be replaced, which may be what mends them.
-async fn failed_pod(cx: &Context, groups: &[Group]) -> Result<Option<Error>> {
+/// Says what the Pods behind a wait are doing. The failure of one makes it a stall.
+async fn with_cause(cx: &Context, groups: &[Group], wait: Error) -> Result<Error> {
     let deployment = names::label(&cx.parent().name_any());
-    let pods = cx.list::<Pod>(Expression::Equal(DEPLOYMENT_LABEL.into(), deployment)).await?;
-    let is_current = |pod: &&Pod, group: &Group| {
-        let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
-        let images = pod.spec.iter().flat_map(|spec| &spec.containers).map(|it| it.image.as_ref());
-        let mut images = images.zip(&group.containers);
-        pod.labels().get(pod::GROUP_LABEL) == Some(&group.name)
-            && volumes
-                .any(|it| it.secret.iter().any(|it| it.secret_name.as_ref() == Some(&group.secret)))
-            && images.all(|(image, container)| image == Some(&container.image))
-    };
-    let services = groups.iter().filter(|group| !group.spec.errand);
-    let mut current =
-        services.flat_map(|group| pods.iter().filter(move |pod| is_current(pod, group)));
-    Ok(current.find_map(|pod| {
-        let message = format!("Pod {}: {}", pod.name_any(), pod_status::failure(pod)?);
-        Some(Error::permanent(message).with_reason("ChildFailed"))
-    }))
+    let all = &cx.list::<Pod>(Expression::Equal(DEPLOYMENT_LABEL.into(), deployment)).await?;
+    let pods = groups.iter().filter(|group| !group.spec.errand).flat_map(|group| {
+        let is_member = |pod: &&Pod| pod.labels().get(pod::GROUP_LABEL) == Some(&group.name);
+        all.iter().filter(is_member).map(move |pod| (pod, group))
+    });
+    // The others are about to be replaced, which may be what mends them.
+    for (pod, _) in pods.clone().filter(|(pod, group)| is_current(pod, group)) {
+        if let Some(failure) = pod_status::failure(pod) {
+            let message = format!("Pod {}: {failure}", pod.name_any());
+            return Ok(Error::permanent(message).with_reason("ChildFailed"));
+        }
+    }
+    Ok(match pods.filter_map(|(pod, _)| pod_status::activity(pod)).next() {
+        Some(activity) => {
+            Error::wait(format!("{wait}; {activity}")).with_reason(wait.reason().to_owned())
+        }
+        None => wait,
+    })
+}
+
+/// Whether the Pod has its group's current data and images.
+fn is_current(pod: &Pod, group: &Group) -> bool {
+    let Some(spec) = &pod.spec else { return false };
+    let mut secrets =
+        spec.volumes.iter().flatten().filter_map(|it| it.secret.as_ref()?.secret_name.as_ref());
+    let has_image = |image| spec.containers.iter().any(|it| it.image.as_ref() == Some(image));
+    secrets.any(|name| *name == group.secret)
+        && group.containers.iter().all(|it| has_image(&it.image))
 }
 
 /// Of all that a manifest decides, only whether a group has a disk is immutable.

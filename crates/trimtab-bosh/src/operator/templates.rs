@@ -36,9 +36,10 @@ impl Step<BOSHDeployment, PassData> for Checks {
             if group.spec.instances == 0 || cx.data(|pass| pass.checked.contains(&mark)) {
                 return Ok(Vec::new());
             }
-            let role = format!("check-{}", group.spec.name);
-            let name = names::of_runtime(&cx.parent().name_any(), &role, &[&mark]);
-            let jobs = group.jobs_by_image();
+            let task = format!("check-{}", group.spec.name);
+            let name = names::task_pod(&cx.parent().name_any(), &task, &mark);
+            let (mut jobs, count) = (group.jobs_by_image(), instances_to_try(group));
+            jobs.values_mut().for_each(|arguments| arguments.insert(0, &count));
             Ok(vec![builtin::task(&self.metadata, cx.parent(), &name, "check", jobs, Some(group))?])
         };
         with_each_group(cx, self.data, check).await
@@ -49,12 +50,19 @@ impl Step<BOSHDeployment, PassData> for Checks {
     }
 }
 
-/// Differs whenever the group's data or images do, and tells nothing about the data.
+/// The bootstrap instance, and one other.
+fn instances_to_try(group: &Group) -> String {
+    group.spec.instances.min(2).to_string()
+}
+
+/// Differs whenever what is tried does, and tells nothing about the data.
 pub(super) fn mark(group: &Group, data: &Secret) -> String {
     let version = [data.uid(), data.resource_version()].map(Option::unwrap_or_default);
+    let count = instances_to_try(group);
     let images = group.containers.iter().map(|container| container.image.as_str());
-    let parts =
-        Vec::from_iter([&*group.secret, &version[0], &version[1]].into_iter().chain(images));
+    let parts = Vec::from_iter(
+        [&*group.secret, &version[0], &version[1], &count].into_iter().chain(images),
+    );
     names::digest(&parts)[..16].to_owned()
 }
 

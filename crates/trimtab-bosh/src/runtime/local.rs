@@ -62,8 +62,7 @@ pub fn render(
     let staged = TempDir::with_prefix_in(".rendering-", out).map_err(unwritable(out))?;
     let mut folders = Vec::new();
     for (group, sources) in groups {
-        let input =
-            json!({"group": group_data::for_runtime(manifest, group, &links), "sources": sources});
+        let input = json!({"group": group_data::for_runtime(manifest, group, &links), "count": group.instances, "sources": sources});
         let place = format!("instance group {:?}", group.name);
         ruby.run(&place, "local_render", &staged.path().join(&group.name), &input)?;
         folders.extend(sources.into_keys().flat_map(|job| job_folders(group, job)));

@@ -28,7 +28,7 @@ pub(super) struct Inputs {
     vars_env: Vec<String>,
     /// Load variables from this file, and add to it the declared ones that are missing
     #[arg(long, value_name = "PATH")]
-    vars_store: Option<PathBuf>,
+    pub(super) vars_store: Option<PathBuf>,
 }
 
 impl Inputs {

@@ -1,4 +1,7 @@
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use trimtab::bosh::{Manifest, render};
 
@@ -34,6 +37,21 @@ impl Render {
         }
         let full = self.inputs.interpolate()?;
         full.require_all_found()?;
+        if let Some(store) =
+            self.inputs.vars_store.iter().find(|store| is_in_job_folder(store, &self.out))
+        {
+            let store = store.display();
+            return Err(Failure::Other(format!(
+                "{store} is in a folder that rendering replaces; move it"
+            )));
+        }
         Ok(render(&Manifest::new(&full)?, &releases, namespace.unwrap_or("default"), &self.out)?)
     }
+}
+
+/// Whether `file` is under `out/GROUP/INDEX/JOB/`.
+fn is_in_job_folder(file: &Path, out: &Path) -> bool {
+    let (Ok(file), Ok(out)) = (file.canonicalize(), out.canonicalize()) else { return false };
+    let parts = Vec::from_iter(file.strip_prefix(out).into_iter().flatten());
+    matches!(parts[..], [_, index, _, _, ..] if index.to_string_lossy().parse::<u32>().is_ok())
 }

@@ -131,6 +131,7 @@ async fn an_error_names_its_place_shows_no_value_and_leaves_the_output_alone() -
         ("<%= p('secret').nope %>", "`nope` is undefined"),
         ("<%= send(p('secret')) %>", "a name is undefined"),
         ("<%= p(p('secret')) %>", "a property whose name is computed is missing"),
+        ("<%= link(p('secret')) %>", "a link whose name is computed is missing"),
         ("\n\n<% if ) %>", "line 3: it is not valid Ruby"),
         ("<% def f; f; end; f %>", "it raised SystemStackError"),
     ];
@@ -150,6 +151,8 @@ async fn nothing_is_written_outside_a_jobs_folder() -> Result<()> {
         fs::write(release.path("r/jobs/app/spec"), SPEC.replace("config/t", destination))?;
         release.assert_refused("", "leaves the job's folder")?;
     }
+    fs::write(release.path("r/jobs/app/spec"), SPEC.replace("config/t", "bin"))?;
+    release.assert_refused("", "the destination bin is a file and a folder")?;
     fs::write(release.path("r/jobs/app/spec"), SPEC)?;
     fs::create_dir(&outside)?;
     symlink(&outside, release.path("out/web"))?;
@@ -157,6 +160,21 @@ async fn nothing_is_written_outside_a_jobs_folder() -> Result<()> {
     fs::write(release.path("m.yml"), MANIFEST.replace("name: web", "name: ../outside"))?;
     release.assert_refused("", "cannot name a folder")?;
     assert_eq!(fs::read_dir(&outside)?.count(), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_store_is_not_replaced_with_its_folder() -> Result<()> {
+    let release = Release::new().await?;
+    release.render("")?;
+    let store = "out/web/0/app/creds.yml";
+    fs::write(release.path(store), "secret: plum")?;
+    let mut command = release
+        .folder
+        .command(&format!("render m.yml --release r=r --out out --vars-store {store}"));
+    let ran = Folder::finish(command.env("PATH", &release.ruby))?;
+    assert!(ran.err.contains("is in a folder that rendering replaces"), "{}", ran.err);
+    assert_eq!(release.folder.read(store)?, "secret: plum");
     Ok(())
 }
 

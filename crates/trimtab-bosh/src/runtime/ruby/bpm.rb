@@ -77,7 +77,8 @@ module Trimtab
       prepare do |hook|
         supervisor.run_program("the pre_start hook of process #{name}", [hook], environment, unsetenv_others: true)
       end
-      @pid = @children.spawn(command, environment, **options)
+      refuse('its workdir does not exist; make it in pre-start') unless File.directory?(options[:chdir].to_s)
+      @pid = @children.spawn("the executable of process #{name}", command, environment, **options)
       FileUtils.mkdir_p(folder = "/var/vcap/sys/run/bpm/#{@job}")
       File.write(File.join(folder, "#{name}.pid"), @pid.to_s)
     end
@@ -119,7 +120,11 @@ module Trimtab
     def prepare
       folders = ["data/#{@job}", "data/#{@job}/tmp", "sys/log/#{@job}", "sys/run/#{@job}"]
       folders << "store/#{@job}" if on?(@entry['persistent_disk'])
-      (folders.map { |folder| "/var/vcap/#{folder}" } + volumes).each { |path| Vcap.make_folder(path) }
+      (folders.map { |folder| "/var/vcap/#{folder}" } + volumes).each do |path|
+        Vcap.make_folder(path)
+      rescue SystemCallError => e
+        refuse("a folder for its volumes cannot be made: #{e.class.new.message}; check their paths")
+      end
       hook = @entry['hooks']['pre_start'].to_s
       yield hook unless hook.empty?
     end

@@ -20,14 +20,15 @@ module Trimtab
       trap('CHLD') { wake }
     end
 
-    # No shell is involved, whatever the arguments hold.
-    def spawn(command, environment = SCRIPT_ENVIRONMENT, **options)
+    # No shell is involved, whatever the arguments hold. An error names `what`, since a rendered
+    # command may hold a value.
+    def spawn(what, command, environment = SCRIPT_ENVIRONMENT, **options)
       program, *arguments = command
       pid = Process.spawn(environment, [program, program], *arguments, in: File::NULL, **options)
       @statuses[pid] = nil
       pid
     rescue SystemCallError => e
-      raise Failure, "cannot run #{program}: #{e.class.new.message}; check the image and the job's spec"
+      raise Failure, "cannot run #{what}: #{e.class.new.message}; check the image and the job's spec"
     end
 
     # How a child has ended, or nil.

@@ -26,11 +26,11 @@ module Trimtab
         Trimtab.report("#{pages.size} #{Digest::SHA256.hexdigest(text)} #{pages[Integer(page)]}")
       end
 
-      # Renders these jobs for the first two instances, and keeps nothing.
-      def check(*jobs)
+      # Renders these jobs for the first instances, and keeps nothing.
+      def check(count, *jobs)
         group = read_json(File.read(DATA))
-        group['instances'].first(2).each do |entry|
-          instance = Instance.new(group, entry['index'], ENV.fetch('BOSH_IP'))
+        Integer(count).times do |index|
+          instance = Instance.new(group, index, ENV.fetch('BOSH_IP'))
           Dir.mktmpdir { |folder| render_runnable(instance, jobs, folder) }
         end
       end
@@ -60,11 +60,11 @@ module Trimtab
 
       # Renders every instance of the group on standard input into FOLDER/INDEX/JOB.
       def local_render(folder)
-        group, sources = read_json($stdin.read).values_at('group', 'sources')
-        group['instances'].each do |entry|
-          instance = Instance.new(group, entry['index'], '127.0.0.1')
+        group, count, sources = read_json($stdin.read).values_at('group', 'count', 'sources')
+        count.times do |index|
+          instance = Instance.new(group, index, '127.0.0.1')
           sources.each do |job, source|
-            target = File.join(folder, entry['index'].to_s, job)
+            target = File.join(folder, index.to_s, job)
             Renderer.new(instance, job, source).write(target, 0o700)
           end
         end

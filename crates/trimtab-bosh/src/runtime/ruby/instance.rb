@@ -1,13 +1,14 @@
 # frozen_string_literal: true
 
+require 'digest'
+
 module Trimtab
   # One instance of the group that a group.json describes.
   class Instance
     def initialize(group, index, ip)
       @group = group
       @ip = ip
-      @entry = group['instances'].find { |entry| entry['index'] == index }
-      raise Failure, "the group's data has no instance #{index}; scale it in the manifest" unless @entry
+      @entry = identity(group['group'], index)
     end
 
     def jobs
@@ -39,12 +40,32 @@ module Trimtab
         'dns_domain_name' => 'svc',
         'persistent_disk' => persistent_disk,
         'release' => job['release'],
-        'links' => job['links'],
+        'links' => job['links'].transform_values { |link| with_instances(link) },
         'properties' => sorted(declared(job['properties'], defaults))
       )
     end
 
     private
+
+    # Programs write the id to their disks, so it must never change. It leaves out the namespace,
+    # which a restore may change.
+    def identity(group, index)
+      owner, name, azs, address = group.values_at('owner', 'name', 'azs', 'address')
+      hex = Digest::SHA256.hexdigest([owner, name, index].join("\0"))
+      {
+        'address' => "#{address[/[^.]+/]}-#{index}.#{address}",
+        'az' => (azs[index % azs.size] unless azs.empty?),
+        'bootstrap' => index.zero?,
+        'id' => "#{hex[0, 8]}-#{hex[8, 4]}-4#{hex[13, 3]}-8#{hex[17, 3]}-#{hex[20, 12]}",
+        'index' => index,
+        'name' => name
+      }
+    end
+
+    def with_instances(link)
+      instances = link['instances'] || Array.new(link['count']) { |index| identity(link['group'], index) }
+      link.slice('address', 'properties').merge('instances' => instances)
+    end
 
     def networks
       @group['networks'].each_with_index.map do |name, position|

@@ -49,6 +49,10 @@ module Trimtab
       listed = map('templates').map do |name, destination|
         [name, File.join(@folder, 'templates', inside(name, name)), inside(name, destination)]
       end
+      destinations = listed.map(&:last)
+      folder = destinations.find { |path| destinations.any? { |other| other.start_with?("#{path}/") } }
+      raise Failure, "the destination #{folder} is a file and a folder; rename one in the spec" if folder
+
       monit = File.join(@folder, 'monit')
       File.file?(monit) ? [['monit', monit, 'monit'], *listed] : listed
     end

@@ -59,7 +59,7 @@ module Trimtab
       children = supervisor.children
       # It is from an earlier container, whose pids mean nothing here.
       FileUtils.rm_f(@pid_file)
-      starter = children.spawn(@start.command, **Vcap.spawn_options(@start.user))
+      starter = children.spawn("the start program of process #{name}", @start.command, **Vcap.spawn_options(@start.user))
       @started = supervisor.wait_until(@start.seconds) do
         status = children.status(starter)
         next alive? if status.nil? || status.success?
@@ -68,19 +68,20 @@ module Trimtab
       end
       return if @started
 
-      refuse("#{@pid_file} named no running process within #{@start.seconds} s; see the container's log")
+      refuse("its pidfile named no running process within #{@start.seconds} s; see the container's log")
     end
 
     # Why it no longer runs, or nil.
     def failure
-      "process #{name}, which #{@pid_file} named, has ended" if @started && !alive?
+      "process #{name}, which its pidfile named, has ended" if @started && !alive?
     end
 
     def stop(supervisor)
       return unless @started && alive?
 
       children = supervisor.children
-      stopper = children.spawn(@stop.command, **Vcap.spawn_options(@stop.user)) if @stop
+      what = "the stop program of process #{name}"
+      stopper = children.spawn(what, @stop.command, **Vcap.spawn_options(@stop.user)) if @stop
       children.signal('TERM', @pid) unless stopper
       supervisor.wait_until(@stop&.seconds || STOP_SECONDS) { !alive? && (!stopper || children.status(stopper)) }
     end
@@ -113,7 +114,7 @@ module Trimtab
 
     def written_pid
       File.read(@pid_file).to_i
-    rescue Errno::ENOENT
+    rescue SystemCallError
       nil
     end
 

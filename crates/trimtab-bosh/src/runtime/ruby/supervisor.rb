@@ -64,7 +64,8 @@ module Trimtab
     end
 
     def run_program(what, *arguments, **options)
-      pid = @children.spawn(*arguments, **options)
+      Trimtab.log("running #{what}")
+      pid = @children.spawn(what, *arguments, **options)
       wait_until(interval: 1) { @children.status(pid) }
       status = @children.status(pid)
       raise Failure, "#{what} #{Children.describe(status)}; see the container's log" unless status.success?

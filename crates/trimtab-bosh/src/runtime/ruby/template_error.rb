@@ -30,12 +30,16 @@ module Trimtab
     def cause(error)
       case error
       when TemplateApi::UnknownProperty then missing_property(error)
-      when TemplateApi::UnknownLink then "the link #{error.message} is missing; provide it in the manifest"
+      when TemplateApi::UnknownLink then missing_link(error.message)
       when SyntaxError then 'it is not valid Ruby; correct it'
       when NoMemoryError then 'it ran out of memory; look for a loop'
       when NameError then "#{error.class}: #{quote(error.name.to_s)} is undefined here; #{REMEDY}"
       else "it raised #{error.class}#{own_words(error.message)}; #{REMEDY}"
       end
+    end
+
+    def missing_link(name)
+      "#{known?(name) ? "the link #{name}" : 'a link whose name is computed'} is missing; provide it in the manifest"
     end
 
     def missing_property(error)

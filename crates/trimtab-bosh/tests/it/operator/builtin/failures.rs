@@ -1,6 +1,7 @@
 use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Pod};
 use serde_json::json;
 use trimtab_bosh::operator::State;
+use trimtab_testkit::eventually;
 
 use super::{BPM_MONIT, Release, World};
 
@@ -17,7 +18,7 @@ end %>";
     );
     let bpm = "processes:
 - name: app
-  executable: /bin/sh
+  executable: /bin/<%= p('fault') == 'program' ? p('password') : 'sh' %>
   args: [-c, <%= p('fault') == 'exits' ? 'exit 3' : 'exec sleep 600' %>]
   persistent_disk: <%= p('fault') == 'disk' %>";
     let script = |fault| format!("#!/bin/sh\ntest <%= p('fault') %> != {fault}");
@@ -85,14 +86,16 @@ async fn a_job_that_does_not_start_is_named_and_the_groups_after_it_do_not_roll(
         ("exits", "process app exited with code 3"),
         ("pre-start", "bin/pre-start exited with code 1"),
         ("post-start", "bin/post-start exited with code 1"),
-        ("daemon", "process d, which /tmp/pid named, has ended"),
+        ("program", "cannot run the executable of process app: No such file"),
+        ("daemon", "process d, which its pidfile named, has ended"),
     ]) {
         world.user.ops(&ops(fault)).await;
         world.user.stalls(&format!("Pod shop-db-0: job app: {text}")).await;
         world.user.rolled(&[generation, 1]).await;
+        world.assert_hidden(&["plum"]);
     }
     world.user.ops(&ops("none")).await;
-    world.user.rolled(&[6, 2]).await;
+    world.user.rolled(&[7, 2]).await;
     world.settled(&running).await;
 }
 
@@ -131,15 +134,40 @@ async fn a_reader_that_its_node_has_stopped_is_made_anew() {
     let (world, release) = (World::new().await, app());
     let (user, node) = (&world.user, world.cluster.node());
     world.push("r:1", &release).await;
-    node.hold(&world.namespace, "shop.read-specs");
+    node.hold(&world.namespace, "shop-read-specs");
     let running = world.run_groups(GROUPS).await;
-    user.reaches(State::VariableInterpolated, "shop.read-specs").await;
+    user.reaches(State::VariableInterpolated, "shop-read-specs").await;
     let reader = user.names::<Pod>().await.remove(0);
     let uid = user.get::<Pod>(&reader).await["metadata"]["uid"].take();
     assert!(user.names::<StatefulSet>().await.is_empty());
 
-    node.fail(&world.namespace, "shop.read-specs");
+    node.fail(&world.namespace, "shop-read-specs");
     trimtab_testkit::until(&user.api::<Pod>(), &reader, |pod| json!(pod.metadata.uid) != uid).await;
-    node.release(&world.namespace, "shop.read-specs");
+    node.release(&world.namespace, "shop-read-specs");
+    world.settled(&running).await;
+}
+
+#[tokio::test]
+async fn a_script_that_hangs_is_named_and_its_pod_can_be_ended() {
+    let hang = "#!/bin/sh\n<%= p('hang') ? 'exec sleep 600' : 'echo 0' %>";
+    let files = [("bin/post-start", hang), ("bin/drain", hang)];
+    let release = Release::new().job("app", "properties: {hang: {default: false}}", &files);
+    let world = World::new().await;
+    let user = &world.user;
+    world.push("r:1", &release).await;
+    let running = world.run_groups(GROUPS).await;
+    world.settled(&running).await;
+    user.ops("[{type: replace, path: '/instance_groups/0/jobs/0/properties?/hang', value: true}]")
+        .await;
+    user.reaches(State::Deploying, "Pod shop-db-0 is starting app").await;
+    eventually("the second post-start", || async {
+        let log = world.logged("shop-db-0", "app", "").await;
+        if log.matches("running bin/post-start").count() == 2 { Ok(()) } else { Err(log) }
+    })
+    .await;
+    user.ops("").await;
+    user.reaches(State::Deploying, "Pod shop-db-0 is draining app").await;
+    let now = kube::api::DeleteParams::default().grace_period(1);
+    user.api::<Pod>().delete("shop-db-0", &now).await.unwrap();
     world.settled(&running).await;
 }

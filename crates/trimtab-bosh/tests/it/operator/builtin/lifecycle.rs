@@ -123,9 +123,9 @@ async fn specs_are_read_once_and_give_links_their_properties_and_ids() {
         )
         .await;
     world.settled(&running).await;
-    let own = world.logged("shop-db-1", "pg", " z2.").await;
-    let linked = world.logged("shop-web-0", "app", " z2. 5432").await;
-    assert_eq!([&own[..36], &linked[..36]], ["835994fa-ac86-4fc9-8c1b-bd548a19f249"; 2]);
+    let id = "835994fa-ac86-4fc9-8c1b-bd548a19f249";
+    world.logged("shop-db-1", "pg", &format!("{id} z2.")).await;
+    world.logged("shop-web-0", "app", &format!("{id} z2. 5432")).await;
     let readers = || {
         let mut names = world.written();
         names.retain(|name| name.contains("read-specs"));

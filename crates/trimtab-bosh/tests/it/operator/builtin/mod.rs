@@ -2,6 +2,7 @@
 
 mod failures;
 mod lifecycle;
+mod scaling;
 
 use std::fs;
 

@@ -47,6 +47,9 @@ async fn no_plan_log_event_status_or_annotation_shows_a_secrets_value() {
         .with_max_level(tracing::Level::TRACE)
         .with_writer(move || log.clone())
         .finish();
+    // While there is only one subscriber, tracing asks the thread that first reaches a log statement
+    // whether it is wanted, and remembers the answer. That may be the thread of another test.
+    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     let _here = tracing::subscriber::set_default(subscriber);
     let copy = json!({"kubectl.kubernetes.io/last-applied-configuration": json!({"stringData": {"pin": VALUES[0]}}).to_string()});
     world.create::<Secret>(&typed(json!({"metadata": {"name": "till", "annotations": copy}, "stringData": {"pin": VALUES[0]}}))).await;

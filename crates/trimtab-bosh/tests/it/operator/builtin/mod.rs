@@ -3,6 +3,7 @@
 mod failures;
 mod lifecycle;
 mod scaling;
+mod sweep;
 
 use std::fs;
 

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::{ResourceExt, core::Expression};
 use trimtab_controller::Result;
-use trimtab_core::{Change, Plan, internal::workloads::replicas};
+use trimtab_core::{Change, Object, Plan, internal::workloads::replicas};
 
 use super::{
     context::Context,
@@ -19,9 +19,7 @@ pub(super) fn refuse_migration(deployment: &str, group: &Group, plan: &Plan) -> 
     let undesired = || plan.entries().iter().filter(|it| it.desired().is_none());
     let leaves_disks = |former: &&String| {
         let name = names::group(deployment, former);
-        undesired().filter_map(Change::live).any(|live| {
-            live.key().name == name && live.value()["spec"]["volumeClaimTemplates"][0].is_object()
-        })
+        undesired().filter_map(Change::live).any(|live| live.key().name == name && has_disks(live))
     };
     match group.spec.migrated_from.iter().find(leaves_disks) {
         Some(former) if group.spec.disk_mib.is_some() => Err(invalid(format!(
@@ -38,7 +36,7 @@ pub(super) fn refuse_migration(deployment: &str, group: &Group, plan: &Plan) -> 
 pub(super) async fn refuse_foreign_claims(cx: &Context, group: &Group, plan: &Plan) -> Result<()> {
     let is_set = |it: &&Change| it.key().kind == "StatefulSet" && it.key().name == group.name;
     let live = plan.entries().iter().find(is_set).and_then(Change::live);
-    let with_disks = live.filter(|set| set.value()["spec"]["volumeClaimTemplates"][0].is_object());
+    let with_disks = live.filter(|set| has_disks(set));
     let new = with_disks.map_or(0, replicas)..i64::from(group.spec.instances);
     if group.spec.errand || group.spec.disk_mib.is_none() || new.is_empty() {
         return Ok(());
@@ -59,4 +57,8 @@ pub(super) async fn refuse_foreign_claims(cx: &Context, group: &Group, plan: &Pl
         }
     }
     Ok(())
+}
+
+fn has_disks(workload: &Object) -> bool {
+    workload.value()["spec"]["volumeClaimTemplates"][0].is_object()
 }

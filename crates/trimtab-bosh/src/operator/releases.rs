@@ -37,7 +37,8 @@ impl Step<BOSHDeployment, PassData> for Readers {
 
     async fn desired(&self, cx: &Context) -> Result<Vec<Pod>> {
         let (live, mut pods) = (cx.own_children::<Pod>().await?, Vec::new());
-        for image in images(cx)?.iter().filter(|image| stored_specs(cx, image).is_none()) {
+        let is_unread = |image: &&String| cx.data(|pass| !pass.image_specs.contains_key(*image));
+        for image in images(cx)?.iter().filter(is_unread) {
             let count = page(cx, &live, image, 0)?.map_or(1, |first| first.count);
             for number in 0..count {
                 let (name, number) = (reader(cx, image, number), number.to_string());

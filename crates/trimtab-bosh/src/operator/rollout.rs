@@ -36,7 +36,7 @@ impl Step<BOSHDeployment, PassData> for Rollout {
         let mut plan = cx.plan(desired.clone()).await?;
         // A preview shows where a scale-down ends.
         if !cx.is_preview() {
-            let live = Vec::from_iter(plan.entries().iter().filter_map(Change::live).cloned());
+            let live = Vec::from_iter(plan.entries().iter().filter_map(Change::live));
             let mut is_scaling_down = false;
             for object in &mut desired {
                 let Some(live) = live.iter().find(|it| it.key() == object.key()) else { continue };
@@ -45,6 +45,7 @@ impl Step<BOSHDeployment, PassData> for Rollout {
                 }
             }
             if is_scaling_down {
+                let live = Vec::from_iter(live.into_iter().cloned());
                 plan = cx.plan_against(desired, &live).await?;
             }
         }

@@ -23,12 +23,13 @@ module Trimtab
       limit_memory
       Trimtab.within("job #{@job}") do
         source = JobSource.new(@source_folder)
-        spec = Marshal.dump(@instance.spec(@job, source.defaults))
+        defaults = source.defaults
+        spec = Marshal.dump(@instance.spec(@job, defaults))
         FileUtils.rm_rf(folder)
         FileUtils.mkdir_p(folder, mode: mode)
         source.templates.each do |name, file, destination|
           # A copy each, since templates change what `p` returns.
-          text = render(name, file, Marshal.load(spec), source.defaults.keys)
+          text = render(name, file, Marshal.load(spec), defaults.keys)
           path = File.join(folder, destination)
           FileUtils.mkdir_p(File.dirname(path), mode: mode)
           File.binwrite(path, text, perm: 0o600)

@@ -36,6 +36,11 @@ pub mod deletion {
     };
 }
 
+/// Moves entries of `managedFields` from one API version to another.
+pub mod entry_versions {
+    pub use crate::entry_versions::{move_entries, other_versions};
+}
+
 /// Takes fields over from other field managers.
 pub mod handover {
     pub use crate::{
@@ -50,8 +55,8 @@ pub mod ownership {
     pub use crate::{
         inventory::Inventory,
         owner::{
-            can_reference, has_applied_unmarked, index_key, index_keys, is_kept, is_orphaned,
-            is_restored, named_parent, owner_label,
+            can_reference, former_reference, has_applied_unmarked, index_key, index_keys, is_kept,
+            is_orphaned, is_restored, named_parent, owner_label, with_former_reference,
         },
     };
 }

@@ -14,7 +14,8 @@ pub const STAMP: &str = "trimtab.dev/hash";
 pub const INPUTS: &str = "trimtab.dev/inputs";
 /// Annotation on a restored workload: `NEW=OLD` for each fingerprint that the restore changed.
 pub(crate) const INPUTS_ALIAS: &str = "trimtab.dev/inputs-alias";
-/// Annotation on a generated child. When its desired value changes, the child is generated anew.
+/// Annotation on a generated child, or on the Secret of an operator's webhooks. When its desired
+/// value changes, the content is generated anew.
 pub const ROTATION: &str = "trimtab.dev/rotation";
 /// Annotation that users set to `"false"` to keep trimtab from deleting an object.
 pub const PRUNE: &str = "trimtab.dev/prune";

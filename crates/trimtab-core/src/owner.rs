@@ -220,6 +220,23 @@ pub fn can_reference(owner: &Owner, child: &ObjectKey) -> bool {
     owner.parent.as_deref().is_some_and(|(parent, _)| reaches(parent))
 }
 
+/// The API version of `object`'s reference to the parent, if that is not the parent's present one.
+/// The garbage collector cannot follow a reference in a version that is no longer served.
+pub fn former_reference<'a>(owner: &Owner, object: &'a Object) -> Option<&'a str> {
+    let (_, current) = owner.parent.as_deref()?;
+    let reference =
+        items(&object.metadata()["ownerReferences"]).iter().find(|it| it["uid"] == owner.ids[0])?;
+    reference["apiVersion"].as_str().filter(|version| version != current)
+}
+
+/// The marked `object`, with the [`former_reference`] of `live` if that has one.
+pub fn with_former_reference(owner: &Owner, object: &Object, live: &Object) -> Option<Object> {
+    let (version, mut object) = (former_reference(owner, live)?, object.clone());
+    let references = object.metadata_mut().get_mut("ownerReferences")?.as_array_mut()?;
+    references.iter_mut().find(|it| it["uid"] == owner.ids[0])?["apiVersion"] = version.into();
+    Some(object)
+}
+
 /// Whether `live` is marked to outlive its parent.
 pub fn is_kept(owner: &Owner, live: &Object) -> bool {
     owner.ids.get(1).is_some_and(|kept| live.label(names::OWNER) == Some(kept))

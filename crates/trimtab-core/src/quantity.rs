@@ -1,5 +1,7 @@
 //! Kubernetes quantities, which the server normalizes: `2000m` is stored as `2`.
 
+use std::cmp::Ordering;
+
 use serde_json::Value;
 
 /// Whether a built-in kind holds a quantity in `field` of a map called `parent`.
@@ -26,7 +28,18 @@ pub(crate) fn same_amount(desired: &Value, live: &Value) -> bool {
 
 /// Whether both are quantities, and the first is no more than the second.
 pub fn is_at_most(amount: &str, limit: &str) -> bool {
-    nanos(amount).zip(nanos(limit)).is_some_and(|(amount, limit)| amount <= limit)
+    compare_quantities(amount, limit).is_some_and(Ordering::is_le)
+}
+
+/// Compares two Kubernetes quantities by their amounts. `None` if either is malformed, finer than
+/// `1n` or too large.
+///
+/// ```
+/// # use std::cmp::Ordering;
+/// assert_eq!(trimtab_core::compare_quantities("1G", "1Gi"), Some(Ordering::Less));
+/// ```
+pub fn compare_quantities(one: &str, other: &str) -> Option<Ordering> {
+    Some(nanos(one)?.cmp(&nanos(other)?))
 }
 
 /// The exact amount in billionths, if it has one that fits.

@@ -6,8 +6,8 @@ use trimtab_core::{
 };
 
 use crate::{
-    Error, Kind, Kubernetes, Result, Served, contention::Contention, refusal::Purpose,
-    successor::address_in_use,
+    Error, Kind, Kubernetes, Result, Served, contention::Contention,
+    conversion::is_removed_version, refusal::Purpose, successor::address_in_use,
 };
 
 /// How [`Runtime::apply`](crate::Runtime::apply) applies.
@@ -56,12 +56,13 @@ impl Kubernetes {
         &self,
         mut object: Object,
         options: &ApplyOptions,
+        expect: Expect<'_>,
     ) -> Result<Object> {
         let served = self.require(&Kind::from(&object)).await?;
         let key = self.key(&served, object.key().namespace.as_deref(), &object.key().name);
         object.set_namespace(key.namespace.as_deref());
         let how = Preparation::new(&options.manager).status_is_subresource(served.has_status);
-        self.write(&served, &how.prepare(object, None)?, Expect::Anything, options.dry_run).await
+        self.write(&served, &how.prepare(object, None)?, expect, options.dry_run).await
     }
 
     /// The server-side apply that every write of a desired object comes down to.
@@ -81,7 +82,15 @@ impl Kubernetes {
             let (key, fields) = (key.clone().into(), vec![field.to_owned()]);
             return Err(Error::Immutable { key, fields, obstacle: None });
         }
-        let mut stored = self.send_apply(served, desired, expect, dry_run).await;
+        let mut stored = match self.send_apply(served, desired, expect, dry_run).await {
+            Err(error) if is_removed_version(&error) => {
+                Box::pin(
+                    self.apply_despite_removed_version(served, desired, expect, dry_run, error),
+                )
+                .await
+            }
+            stored => stored,
+        };
         // The immutable field may be one that we leave empty and the cluster has filled in, perhaps
         // after `live` was read.
         if matches!(stored, Err(Error::Immutable { .. }))
@@ -118,7 +127,7 @@ impl Kubernetes {
         }
     }
 
-    async fn send_apply(
+    pub(crate) async fn send_apply(
         &self,
         served: &Served,
         desired: &Desired,
@@ -150,8 +159,9 @@ impl Kubernetes {
         Ok(Object::new(self.send(Purpose::Object(verb, key), request.map(fit_for_yaml)).await?)?)
     }
 
-    /// Sends a JSON patch that, unless it is a dry-run, holds only while `live` is current.
-    pub(crate) async fn patch(
+    /// Sends a JSON patch that, unless it is a dry-run, holds only while `live` is current. To
+    /// store one, use [`patch`](Self::patch).
+    pub(crate) async fn send_patch(
         &self,
         live: &Object,
         manager: &str,
@@ -202,6 +212,11 @@ impl Kubernetes {
             let request = request.map(fit_for_yaml);
             let stale = match self.send_update(live, "write the status of", request).await {
                 Err(stale @ Error::Stale(_)) if attempts.again().await => stale,
+                Err(error) if is_removed_version(&error) && attempts.again().await => {
+                    current =
+                        Box::pin(self.leave_removed_versions(&current, manager, error)).await?;
+                    continue;
+                }
                 stored => return stored,
             };
             let now = self.get(&served, key).await?;

@@ -123,6 +123,12 @@ pub enum Error {
     #[error("cannot {0}: the object changed after it was read; try again")]
     Stale(String),
 
+    /// The object was not patched, since the server would have dropped its `managedFields`.
+    #[error(
+        "not updating {0} while the conversion webhook of its CRD fails, since that would erase its managedFields; check that the webhook runs"
+    )]
+    ConversionDown(ObjectKey),
+
     /// Another run has changed the set while this one was under way.
     #[error("another run is changing the {0}; wait for it to end, then run again")]
     Overlap(String),

@@ -4,13 +4,20 @@
 
 use std::sync::Arc;
 
+use futures::{Stream, StreamExt};
 use serde_json::Value;
 use trimtab_core::{Object, ObjectKey};
 
-use crate::{Cached, Error, Event, Kubernetes, Result, Store, refusal::Purpose};
+use crate::{
+    ApplyOptions, Cached, Error, Event, Kind, Kubernetes, Result, Store,
+    apply::Expect,
+    follow::{Target, Update, follow},
+    refusal::Purpose,
+};
 pub use crate::{
     cache::Writer,
     converge::{SharedMemory, delete_in_order, owned_or_restored, spare, with_memory},
+    conversion::{entries, set_entries},
     evict::evict,
     selector::selects,
 };
@@ -74,7 +81,33 @@ pub async fn patch(
     operations: Vec<Value>,
     dry_run: bool,
 ) -> Result<Object> {
-    cluster.patch(live, manager, operations, dry_run).await
+    match dry_run {
+        true => cluster.send_patch(live, manager, operations, true).await,
+        false => cluster.patch(live, manager, operations).await,
+    }
+}
+
+/// Creates an object by an apply, which RBAC can limit to one name. If it exists, that is
+/// [`Error::Stale`].
+pub async fn create(cluster: &Kubernetes, object: Object, manager: &str) -> Result<Object> {
+    cluster.apply_object(object, &ApplyOptions::new(manager), Expect::Nothing).await
+}
+
+/// Yields whenever one object may have changed, appeared or gone, and for each failure of its
+/// watch. It never ends.
+pub fn changes(
+    cluster: &Kubernetes,
+    kind: &Kind,
+    key: &ObjectKey,
+) -> impl Stream<Item = Result<()>> + Send + use<> {
+    let target = Target { metadata_only: true, ..Target::object(kind.clone(), key) };
+    follow(cluster, target).filter_map(|update| {
+        std::future::ready(match update {
+            Update::Listing | Update::Listed(_) => None,
+            Update::Failed(error) => Some(Err(error)),
+            _ => Some(Ok(())),
+        })
+    })
 }
 
 /// Applies `status` to `live`'s status subresource. It is [`Error::Stale`] if that uid has gone.

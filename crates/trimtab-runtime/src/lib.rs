@@ -6,6 +6,7 @@ mod cache;
 mod cached;
 mod contention;
 mod converge;
+mod conversion;
 mod delete;
 mod discovery;
 mod error;

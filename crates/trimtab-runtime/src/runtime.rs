@@ -2,8 +2,8 @@ use async_trait::async_trait;
 use trimtab_core::Object;
 
 use crate::{
-    ApplyOptions, DeleteOptions, Kind, Kubernetes, Relation, Result, Watch, delete::remove,
-    read::as_kind, watch,
+    ApplyOptions, DeleteOptions, Kind, Kubernetes, Relation, Result, Watch, apply::Expect,
+    delete::remove, read::as_kind, watch,
 };
 
 /// How [`Runtime::import`] imports.
@@ -135,7 +135,7 @@ pub trait Runtime: sealed::Sealed + Send + Sync {
 #[async_trait]
 impl Runtime for Kubernetes {
     async fn apply(&self, object: Object, options: &ApplyOptions) -> Result<Object> {
-        self.apply_object(object, options).await
+        self.apply_object(object, options, Expect::Anything).await
     }
 
     async fn read(

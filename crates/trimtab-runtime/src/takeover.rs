@@ -81,6 +81,6 @@ impl Kubernetes {
         pointers.dedup();
         let metadata = APPLIED_METADATA.into_iter().chain(["managedFields"]);
         pointers.extend(metadata.map(|field| format!("/metadata/{field}")));
-        self.patch(live, desired.manager(), patch(live.value(), &after, pointers), true).await
+        self.send_patch(live, desired.manager(), patch(live.value(), &after, pointers), true).await
     }
 }

@@ -6,10 +6,10 @@ use trimtab_core::{
         changes::adopt,
         deletion::{contains, is_container},
         handover::{MANIFEST_MANAGERS, has_manager},
-        ownership::{has_applied_unmarked, is_restored},
+        ownership::{has_applied_unmarked, is_restored, with_former_reference},
         text::printable,
     },
-    names::is_domain,
+    names::{STAMP, is_domain},
 };
 
 use super::{
@@ -235,12 +235,18 @@ impl Convergence {
         let how = Preparation::new(self.owner.manager())
             .status_is_subresource(served.has_status)
             .create_once(self.policy.create_once);
-        Ok(self
-            .policy
-            .left
-            .iter()
-            .fold(how, |how, pointer| how.leave(pointer))
-            .prepare(object, live)?)
+        let how = self.policy.left.iter().fold(how, |how, pointer| how.leave(pointer));
+        // A new version of the parent's CRD is no reason to write to a child, so its owner reference
+        // waits for the next edit. That takes a controller, whose finalizer deletes the child.
+        if let Some(live) = live.filter(|_| self.writer.is_some())
+            && let Some(former) = with_former_reference(&self.owner, &object, live)
+            && let desired = how.prepare(former, Some(live))?
+            && (desired.object().annotation(STAMP) == live.annotation(STAMP)
+                || desired.is_proved_by(live))
+        {
+            return Ok(desired);
+        }
+        Ok(how.prepare(object, live)?)
     }
 
     /// The managers whose fields of `live` become ours, besides client-side apply.

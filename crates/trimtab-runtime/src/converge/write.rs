@@ -79,7 +79,7 @@ pub(super) async fn take_over(
     // The patch changes what an apply would do, so an earlier dry-run no longer holds.
     convergence.memory.retain(|key| key != live.key());
     let operations = takeover::operations(live, &prepared);
-    let patch = convergence.cluster.patch(live, convergence.owner.manager(), operations, false);
+    let patch = convergence.cluster.patch(live, convergence.owner.manager(), operations);
     convergence.store(live)?.record(live.key(), convergence.writer, patch).await.map(Some)
 }
 
@@ -223,8 +223,7 @@ impl Attempt<'_> {
         if wanted.iter().any(|(path, value)| live.value().pointer(path) != Some(value)) {
             let operations =
                 wanted.map(|(path, value)| json!({"op": "add", "path": path, "value": value}));
-            let patch =
-                convergence.cluster.patch(&live, takeover::REPLACER, operations.into(), false);
+            let patch = convergence.cluster.patch(&live, takeover::REPLACER, operations.into());
             live = convergence.store(&live)?.record(&key, convergence.writer, patch).await?;
             self.note_partial(Some(&live), "scaled to zero, to be replaced");
         }

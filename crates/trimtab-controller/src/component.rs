@@ -2,7 +2,7 @@ use std::{fmt, sync::Arc};
 
 use async_trait::async_trait;
 
-use crate::{Preview, Result, env::Env, needs::Declaration};
+use crate::{Preview, Result, env::Env, needs::Declaration, server::Server};
 
 /// What it takes to be a [`Component`] of an operator.
 // It is the bound of a public conversion, which would otherwise show it in the API.
@@ -26,9 +26,14 @@ pub trait Run: Send + Sync + 'static {
     async fn preview(&self, _env: Env, _only: Option<&str>) -> Result<Vec<Preview>> {
         Ok(Vec::new())
     }
+
+    /// Its webhooks. Only the operator's own components are asked, and not those of a tenant.
+    fn server(&self) -> Option<&dyn Server> {
+        None
+    }
 }
 
-/// A [`Controller`](crate::Controller), a reconciler, a syncer's driver or a provider, as
+/// A [`Controller`](crate::Controller), a reconciler, a syncer's driver, a provider or webhooks, as
 /// [`Operator::with`](crate::Operator::with) takes it.
 #[derive(Clone)]
 pub struct Component(pub(crate) Arc<dyn Run>);
@@ -36,7 +41,7 @@ pub struct Component(pub(crate) Arc<dyn Run>);
 /// Whatever converts into a [`Component`]. It is there for the compiler's message.
 #[diagnostic::on_unimplemented(
     message = "an operator cannot run `{Self}`",
-    note = "pass a `Reconciler`, a `Driver` or a `Provider`, or a `Reconcile` inside `Controller::new`",
+    note = "pass a `Reconciler`, a `Driver`, a `Provider` or `Webhooks`, or a `Reconcile` inside `Controller::new`",
     note = "a reconciler's options return `&mut`, so set them in a statement of their own"
 )]
 pub trait IntoComponent: Into<Component> {}

@@ -12,7 +12,10 @@ use tokio_util::sync::CancellationToken;
 use trimtab_core::{internal::text::is_label_value, names};
 use trimtab_runtime::{Cache, Kind, Kubernetes, Store};
 
-use crate::{gate::Gate, metrics::Metrics, parents::Parents, tasks::Tasks};
+use crate::{
+    gate::Gate, metrics::Metrics, needs::Check, parents::Parents, server::Installation,
+    tasks::Tasks,
+};
 
 /// Finds the [`Parents`] of a kind.
 pub type ParentsByKind = Arc<dyn Fn(&Kind) -> Arc<dyn Parents> + Send + Sync>;
@@ -34,6 +37,9 @@ pub struct Env {
     pub tasks: Tasks,
     /// What `/metrics` serves.
     pub metrics: Arc<Metrics>,
+    /// Where and how the operator is installed.
+    pub installation: Arc<Installation>,
+    pub(crate) checks: Arc<[Check]>,
     /// The name of this process, in the Lease and in events.
     pub(crate) instance: Arc<str>,
     /// The field managers that the operator's components choose.
@@ -56,6 +62,11 @@ impl Env {
     /// Says that the component's caches are warm, for `/readyz`.
     pub fn mark_ready(&self) {
         self.ready.store(true, Ordering::Relaxed);
+    }
+
+    /// Takes that back, so that the Service stops sending requests here.
+    pub fn mark_unready(&self) {
+        self.ready.store(false, Ordering::Relaxed);
     }
 
     /// Waits until this process leads. Returns `false` if it is told to stop first.

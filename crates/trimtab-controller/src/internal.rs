@@ -3,6 +3,7 @@
 //! | To | Use |
 //! |---|---|
 //! | Be a component of an operator | Implement [`Run`]; it is given an [`Env`] |
+//! | Be called by the API server | Implement [`Server`] too |
 //! | Run users' code, and be waited for at shutdown | [`Tasks`] |
 //! | Give components other parents | Implement [`Parents`] |
 //! | Read inputs | [`Reader`] |
@@ -15,12 +16,14 @@ pub use crate::{
     env::{Env, ParentsByKind},
     events::emit,
     finalizer::Finalizers,
-    metrics::{Meter, Metrics},
-    needs::{Declaration, child_kinds},
+    metrics::{GaugeShare, Meter, Metrics},
+    needs::{Check, Declaration, child_kinds},
+    operator::grant,
     parents::{Listener, Membership, Parents, Registration},
     pass::PassExt,
     preview::empty_preview,
     reader::Reader,
     report::is_free_condition,
+    server::{Installation, Server, WebhookFlags},
     tasks::{Tasks, panic_message},
 };

@@ -25,6 +25,7 @@ mod queue;
 mod reader;
 mod reconcile;
 mod report;
+mod server;
 mod status;
 mod tasks;
 mod trigger;

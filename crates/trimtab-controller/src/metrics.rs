@@ -58,7 +58,8 @@ impl Metrics {
         self.series(&self.gauges, Gauge::default, meter, labels)
     }
 
-    fn histogram(&self, meter: Meter, labels: Labels<'_>) -> Histogram {
+    /// The series of a histogram of seconds.
+    pub fn histogram(&self, meter: Meter, labels: Labels<'_>) -> Histogram {
         let new = || Histogram::new(exponential_buckets(0.001, 2.5, 14));
         self.series(&self.histograms, new, meter, labels)
     }
@@ -126,13 +127,14 @@ impl ControllerMetrics {
 }
 
 /// A share of a gauge, taken back on drop. Each tenant's run of a controller adds to one series.
-pub(crate) struct GaugeShare<'a> {
+pub struct GaugeShare<'a> {
     gauge: &'a Gauge,
     share: i64,
 }
 
 impl<'a> GaugeShare<'a> {
-    pub(crate) fn new(gauge: &'a Gauge, share: usize) -> Self {
+    /// Adds `share` to the gauge.
+    pub fn new(gauge: &'a Gauge, share: usize) -> Self {
         let mut new = Self { gauge, share: 0 };
         new.set(share);
         new

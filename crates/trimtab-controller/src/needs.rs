@@ -1,8 +1,13 @@
+use std::{fmt, sync::Arc};
+
 use k8s_openapi::{
     api::rbac::v1::PolicyRule,
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
+use trimtab_core::Object;
 use trimtab_runtime::Kind;
+
+use crate::Result;
 
 /// What a component asks of the cluster. Its watches, its pruning and its RBAC all follow from this.
 ///
@@ -37,8 +42,22 @@ pub struct Declaration {
     pub parents: Vec<(Kind, Option<String>)>,
     /// Those of them whose conditions it writes.
     pub with_conditions: Vec<Kind>,
+    /// What parents must pass before any component reconciles them.
+    pub checks: Vec<Check>,
     /// The rest.
     pub needs: Needs,
+}
+
+type Verdict = dyn Fn(&Object) -> Result<()> + Send + Sync;
+
+/// Judges a parent of any kind before each pass, unless it is being deleted. It is users' code.
+#[derive(Clone)]
+pub struct Check(pub Arc<Verdict>);
+
+impl fmt::Debug for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Check")
+    }
 }
 
 impl Declaration {
@@ -46,6 +65,7 @@ impl Declaration {
     pub fn merge(&mut self, other: Self) {
         unite(&mut self.parents, other.parents);
         unite(&mut self.with_conditions, other.with_conditions);
+        self.checks.extend(other.checks);
         let (needs, other) = (&mut self.needs, other.needs);
         unite(&mut needs.children, other.children);
         unite(&mut needs.retired, other.retired);

@@ -62,6 +62,7 @@ impl<R: Reconcile> Run for Controller<R> {
                 .then_some(kind)
                 .into_iter()
                 .collect(),
+            checks: Vec::new(),
             needs: self.reconcile.needs()?,
         })
     }

@@ -214,8 +214,12 @@ impl<R: Reconcile> Worker<R> {
             return Ok(());
         }
         let (reconcile, pass) = (self.reconcile.clone(), pass.clone());
+        let checks = self.shared.env.checks.clone();
         let work = async move {
             let _guard = guard;
+            if !pass.parent().is_terminating() {
+                checks.iter().try_for_each(|check| check.0(pass.parent()))?;
+            }
             let (parent, state) = (decode(pass.parent())?, state.0.get_or_init(Default::default));
             Box::pin(reconcile.reconcile(parent, state, pass)).await
         };

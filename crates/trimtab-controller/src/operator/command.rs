@@ -3,6 +3,7 @@
 use std::{
     io::{IsTerminal, Write},
     net::SocketAddr,
+    path::PathBuf,
     process::ExitCode,
     time::Duration,
 };
@@ -18,9 +19,10 @@ use trimtab_core::{
 use trimtab_runtime::parse_selector;
 
 use super::{Install, Operator};
-use crate::{Error, Preview, Result};
+use crate::{Error, Preview, Result, server::WebhookFlags};
 
 const FAILED: u8 = 2;
+const WEBHOOKS: &str = "Webhooks";
 
 /// The subcommands of every operator, to include in a command line of one's own.
 #[derive(Debug, Args)]
@@ -60,6 +62,12 @@ enum Command {
         /// Work only on parents with these labels
         #[arg(long, short = 'l', value_parser = parse_selector)]
         selector: Option<Selector>,
+        /// Have the API server call the webhooks here, and not through a Service
+        #[arg(long, env = "TRIMTAB_WEBHOOK_URL", value_name = "URL", help_heading = WEBHOOKS)]
+        webhook_url: Option<String>,
+        /// Serve the certificate in this Secret, such as cert-manager's, and make none
+        #[arg(long, value_name = "SECRET", help_heading = WEBHOOKS)]
+        webhook_certificate: Option<String>,
     },
 }
 
@@ -98,6 +106,15 @@ struct RunArgs {
     /// How to write the log; RUST_LOG sets its level
     #[arg(long, env = "TRIMTAB_LOG_FORMAT", value_enum, default_value = "text")]
     log_format: LogFormat,
+    /// Serve the webhooks here [default: 127.0.0.1, and the port of their URL or 9443]
+    #[arg(long, env = "TRIMTAB_WEBHOOK_LISTEN", value_name = "IP:PORT", help_heading = WEBHOOKS)]
+    webhook_listen: Option<SocketAddr>,
+    /// The URL that `manifests` was given
+    #[arg(long, env = "TRIMTAB_WEBHOOK_URL", value_name = "URL", help_heading = WEBHOOKS)]
+    webhook_url: Option<String>,
+    /// Serve tls.crt and tls.key from this folder, and make no certificate
+    #[arg(long, env = "TRIMTAB_WEBHOOK_CERT_DIR", value_name = "DIR", help_heading = WEBHOOKS)]
+    webhook_cert_dir: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -115,7 +132,14 @@ impl Operator {
     pub async fn main(self) -> ExitCode {
         let command = Main::command()
             .name(self.name.to_string())
-            .about(format!("The {} operator", self.name));
+            .about(format!("The {} operator", self.name))
+            .mut_subcommands(|subcommand| {
+                subcommand.mut_args(|flag| {
+                    let is_unused =
+                        flag.get_help_heading() == Some(WEBHOOKS) && self.server().is_none();
+                    flag.hide(is_unused)
+                })
+            });
         let matches = command.get_matches();
         let main = Main::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         let code = self.dispatch(main.operator, &[]).await;
@@ -152,16 +176,27 @@ impl Operator {
         self.dispatch(args, words).await.into()
     }
 
-    async fn dispatch(self, args: OperatorArgs, words: &[&str]) -> u8 {
+    async fn dispatch(mut self, args: OperatorArgs, words: &[&str]) -> u8 {
         let result = match args.command {
             Command::Run(args) => self.run_command(args).await,
             Command::Plan { parent, scope } => {
                 start_logging(LogFormat::Text, "warn");
                 self.scoped(scope).plan(parent.as_deref()).await.and_then(print_plan)
             }
-            Command::Manifests { image, namespace, watch, selector } => {
+            Command::Manifests {
+                image,
+                namespace,
+                watch,
+                selector,
+                webhook_url,
+                webhook_certificate,
+            } => {
+                self.webhook_flags.url = webhook_url;
                 let install = Install::new(&namespace).command(words.iter().copied());
                 let install = image.iter().fold(install, |install, image| install.image(image));
+                let install = webhook_certificate
+                    .iter()
+                    .fold(install, |install, it| install.webhook_certificate(it));
                 self.scoped(ScopeArgs { namespace: watch, selector }).print_manifests(&install)
             }
         };
@@ -184,6 +219,12 @@ impl Operator {
         operator.elect = args.leader_elect.unwrap_or(operator.elect);
         operator.lease_duration = args.lease_duration.unwrap_or(operator.lease_duration);
         operator.lease_namespace = args.lease_namespace.or(operator.lease_namespace);
+        operator.webhook_flags = WebhookFlags {
+            listen: args.webhook_listen,
+            url: args.webhook_url,
+            cert_dir: args.webhook_cert_dir,
+            certificate: None,
+        };
         if let Some(address) = args.listen {
             let listener = tokio::net::TcpListener::bind(address).await;
             let explain = |error| {

@@ -3,10 +3,8 @@ use serde_json::{Value, json};
 use trimtab_core::Object;
 use trimtab_runtime::Kind;
 
-use super::{Operator, lease::lease_name, rbac};
-use crate::{Result, needs::Declaration};
-
-const RBAC: &str = "rbac.authorization.k8s.io";
+use super::{Operator, rbac};
+use crate::{Result, needs::Declaration, server::Installation};
 
 /// Where and how [`Operator::manifests`] installs an operator.
 #[derive(Clone, Debug)]
@@ -14,12 +12,18 @@ pub struct Install {
     namespace: String,
     image: Option<String>,
     command: Vec<String>,
+    webhook_certificate: Option<String>,
 }
 
 impl Install {
     /// Into this namespace, which must exist.
     pub fn new(namespace: &str) -> Self {
-        Self { namespace: namespace.to_owned(), image: None, command: Vec::new() }
+        Self {
+            namespace: namespace.to_owned(),
+            image: None,
+            command: Vec::new(),
+            webhook_certificate: None,
+        }
     }
 
     /// With a Deployment of this image, whose entry point is the operator.
@@ -33,11 +37,18 @@ impl Install {
     pub fn command(self, words: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { command: words.into_iter().map(Into::into).collect(), ..self }
     }
+
+    /// Has the operator's webhooks serve the certificate in this Secret, and make none. If it
+    /// comes from a cert-manager `Certificate` of the same name, cert-manager injects the CA.
+    #[must_use]
+    pub fn webhook_certificate(self, secret: &str) -> Self {
+        Self { webhook_certificate: Some(secret.to_owned()), ..self }
+    }
 }
 
 impl Operator {
     /// What installs the operator: its CRDs, a ServiceAccount, the least RBAC that covers what its
-    /// components declared, and with an image a Deployment. With [`namespaces`](Self::namespaces),
+    /// components declared, its webhooks, and with an image a Deployment. With [`namespaces`](Self::namespaces),
     /// namespaced kinds are allowed only there.
     ///
     /// # Errors
@@ -52,13 +63,17 @@ impl Operator {
     /// ```
     pub fn manifests(&self, install: &Install) -> Result<Vec<Object>> {
         let declared = self.declare()?;
-        // Two installations that differ in scope get objects of their own.
-        let name = lease_name(&self.name, &self.scope, &self.selector);
+        let mut installation = self.installation(&declared, &install.namespace);
+        installation.flags.certificate.clone_from(&install.webhook_certificate);
+        let name = &installation.name;
         let mut all =
             declared.needs.crds.iter().map(serde_json::to_value).collect::<Result<Vec<_>, _>>()?;
         all.push(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name, "namespace": install.namespace}}));
-        all.extend(self.permissions(&declared, &name, &install.namespace));
-        all.extend(install.image.iter().map(|image| self.deployment(&name, install, image)));
+        all.extend(self.permissions(&declared, &installation));
+        all.extend(install.image.iter().map(|image| self.deployment(name, install, image)));
+        if let Some(server) = self.server() {
+            server.install(&installation, &mut all)?;
+        }
         let label = |value| {
             let mut object = Object::new(value)?;
             object.set_label("app.kubernetes.io/name", &self.name);
@@ -67,20 +82,11 @@ impl Operator {
         all.into_iter().map(label).collect()
     }
 
-    fn permissions(&self, declared: &Declaration, account: &str, home: &str) -> Vec<Value> {
+    fn permissions(&self, declared: &Declaration, installation: &Installation) -> Vec<Value> {
+        let Installation { name: account, namespace: home, .. } = installation;
         let needs = &declared.needs;
-        let grant = |name: &str, namespace: Option<&str>, rules: Value| {
-            let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
-            let mut metadata = json!({"name": name});
-            namespace.inspect(|namespace| metadata["namespace"] = (*namespace).into());
-            let role = json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata, "rules": rules});
-            let binding = json!({
-                "apiVersion": format!("{RBAC}/v1"), "kind": format!("{kind}Binding"), "metadata": metadata,
-                "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
-                "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": home}],
-            });
-            if rules == json!([]) { Vec::new() } else { vec![role, binding] }
-        };
+        let grant =
+            |name: &str, namespace, rules| rbac::grant(installation, name, namespace, rules);
         let with = |wanted: fn(&Kind) -> bool, extras: &[PolicyRule]| {
             json!([&rbac::rules(declared, wanted), extras].concat())
         };

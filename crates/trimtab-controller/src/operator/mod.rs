@@ -17,8 +17,12 @@ use trimtab_runtime::Scope;
 
 #[cfg(feature = "cli")]
 pub use self::command::OperatorArgs;
-pub use self::manifests::Install;
-use crate::{Component, Error, IntoComponent, Result, needs::Declaration};
+pub use self::{manifests::Install, rbac::grant};
+use crate::{
+    Component, Error, IntoComponent, Result,
+    needs::Declaration,
+    server::{Installation, Server, WebhookFlags},
+};
 
 /// Runs controllers as one process, which shares its watches, its Lease and its metrics.
 ///
@@ -42,6 +46,7 @@ pub struct Operator {
     lease_namespace: Option<String>,
     drain: Duration,
     listener: Option<TcpListener>,
+    webhook_flags: WebhookFlags,
 }
 
 impl Operator {
@@ -63,10 +68,11 @@ impl Operator {
             lease_namespace: None,
             drain: Duration::from_secs(25),
             listener: None,
+            webhook_flags: WebhookFlags::default(),
         }
     }
 
-    /// Adds a reconciler, a controller, a syncer's driver or a provider.
+    /// Adds a reconciler, a controller, a syncer's driver, a provider or webhooks.
     #[must_use]
     pub fn with(mut self, component: impl IntoComponent) -> Self {
         self.components.push(component.into());
@@ -133,6 +139,22 @@ impl Operator {
         Self { listener: Some(listener), ..self }
     }
 
+    fn server(&self) -> Option<&dyn Server> {
+        self.components.iter().find_map(|component| component.0.server())
+    }
+
+    fn installation(&self, declared: &Declaration, namespace: &str) -> Installation {
+        Installation {
+            operator: self.name.to_string(),
+            name: lease::lease_name(&self.name, &self.scope, &self.selector),
+            namespace: namespace.to_owned(),
+            scope: self.scope.clone(),
+            selector: self.selector.clone(),
+            parents: declared.parents.iter().map(|(kind, _)| kind.clone()).collect(),
+            flags: self.webhook_flags.clone(),
+        }
+    }
+
     /// Checks how the operator is put together, and sums up what its components need.
     fn declare(&self) -> Result<Declaration> {
         let fail = |problem: String| Err(Error::permanent(problem));
@@ -149,6 +171,19 @@ impl Operator {
             return fail("the concurrency and the resync must be above 0, and the Lease last from 1s to a day".into());
         }
         trimtab_runtime::parse_selector(&self.selector.to_string())?;
+        match self.components.iter().filter(|it| it.0.server().is_some()).count() {
+            0 if self.webhook_flags != WebhookFlags::default() => {
+                return fail(
+                    "this operator has no webhooks; leave out the options for them".into(),
+                );
+            }
+            2.. => {
+                return fail(
+                    "an operator serves one `Webhooks`; put all rules and versions there".into(),
+                );
+            }
+            _ => {}
+        }
         let mut all = Declaration::default();
         for component in &self.components {
             let new = component.0.declare()?;

@@ -61,7 +61,7 @@ pub(super) async fn serve(
 fn answer(path: &str, ready: &[Arc<AtomicBool>], env: &Env) -> Response<Full<Bytes>> {
     let (status, body) = match path {
         "/readyz" if !ready.iter().all(|ready| ready.load(Ordering::Relaxed)) => {
-            (StatusCode::SERVICE_UNAVAILABLE, "the caches are not warm; see the log\n".to_owned())
+            (StatusCode::SERVICE_UNAVAILABLE, "not ready; see the log\n".to_owned())
         }
         "/healthz" | "/readyz" => (StatusCode::OK, "ok\n".to_owned()),
         "/metrics" => {

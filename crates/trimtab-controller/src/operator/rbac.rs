@@ -6,9 +6,27 @@ use k8s_openapi::api::{
     core::v1::PersistentVolumeClaim, events::v1::Event, rbac::v1::PolicyRule,
     storage::v1::StorageClass,
 };
+use serde_json::{Value, json};
 use trimtab_runtime::Kind;
 
-use crate::needs::Declaration;
+use crate::{needs::Declaration, server::Installation};
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// A role called `name` and its binding to the operator's account, in one namespace or across the
+/// cluster. Without rules there is neither.
+pub fn grant(to: &Installation, name: &str, namespace: Option<&str>, rules: Value) -> Vec<Value> {
+    let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
+    let mut metadata = json!({"name": name});
+    namespace.inspect(|namespace| metadata["namespace"] = (*namespace).into());
+    let role = json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata, "rules": rules});
+    let binding = json!({
+        "apiVersion": format!("{RBAC}/v1"), "kind": format!("{kind}Binding"), "metadata": metadata,
+        "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
+        "subjects": [{"kind": "ServiceAccount", "name": to.name, "namespace": to.namespace}],
+    });
+    if rules == json!([]) { Vec::new() } else { vec![role, binding] }
+}
 
 /// The rules for the kinds that `wanted` accepts, one per group and set of verbs.
 pub(super) fn rules(declared: &Declaration, wanted: impl Fn(&Kind) -> bool) -> Vec<PolicyRule> {

@@ -1,6 +1,10 @@
 use std::{pin::pin, sync::Arc};
 
-use futures::{StreamExt, future::try_join_all, stream::FuturesUnordered};
+use futures::{
+    StreamExt,
+    future::{try_join, try_join_all},
+    stream::FuturesUnordered,
+};
 use k8s_openapi::api::coordination::v1::Lease;
 use tokio_util::sync::CancellationToken;
 use trimtab_runtime::{Cache, Kind, Kubernetes};
@@ -33,16 +37,45 @@ impl Operator {
         };
         let envs: Vec<_> =
             self.components.iter().map(|_| Env { ready: Arc::default(), ..env.clone() }).collect();
-        let probes = probes::serve(
-            self.listener.take(),
-            envs.iter().map(|env| env.ready.clone()).collect(),
-            &env,
-        );
-        let mut election = self.elect.then(|| Election::new(&self, direct, &env));
+        let server = self.server().map(|_| server_env(&direct, &env));
+        let deciding = server.as_ref().map_or(&envs[..], std::slice::from_ref);
+        let ready = deciding.iter().map(|env| env.ready.clone()).collect();
+        let probes = probes::serve(self.listener.take(), ready, &env);
+        let election = self.elect.then(|| Election::new(&self, direct, &env));
 
+        let work = async {
+            let ended = self.work(&env, envs, election, shutdown).await?;
+            server.iter().for_each(|server| server.tasks.stop());
+            Ok::<_, Error>(ended)
+        };
+        let serve = async {
+            let Some((webhooks, own)) = self.server().zip(server.clone()) else {
+                return Ok(Ok(()));
+            };
+            let ended = webhooks.serve(own, env.tasks.clone()).await;
+            env.tasks.stop();
+            Ok(ended)
+        };
+        let (worked, served) = tokio::select! {
+            ended = try_join(work, serve) => ended?,
+            never = probes => match never {},
+        };
+        worked.and(served)
+    }
+
+    /// Runs the components, each in one of `envs`, until their work has ended. The outer error is
+    /// the loss of the Lease, for which nothing is drained.
+    async fn work(
+        &self,
+        env: &Env,
+        envs: Vec<Env>,
+        mut election: Option<Election>,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<Result<()>> {
+        let gate = &env.gate;
         let lead = async {
             match &mut election {
-                Some(election) => election.hold(&gate, &env.leading).await,
+                Some(election) => election.hold(gate, &env.leading).await,
                 None => {
                     gate.open(None);
                     env.leading.cancel();
@@ -73,14 +106,13 @@ impl Operator {
             lost = lead => return Err(lost),
             () = work => true,
             () = drain_timeout => false,
-            never = probes => match never {},
         };
         gate.close();
         // Work that was cut off may still act, so then the Lease is left to run out.
         if let Some(election) = election.as_mut().filter(|_| is_drained) {
             election.release().await;
         }
-        result
+        Ok(result)
     }
 
     /// Finds out what this build would change in the cluster, for every parent or for those
@@ -117,7 +149,7 @@ impl Operator {
         gate: &Gate,
         adapt: fn(Kubernetes) -> Kubernetes,
     ) -> Result<(Kubernetes, Env)> {
-        let parents = self.declare()?.parents;
+        let declared = self.declare()?;
         let direct = match &self.client {
             Some(client) => Kubernetes::new(client.clone()),
             None => Kubernetes::infer().await?,
@@ -145,7 +177,9 @@ impl Operator {
             }),
             tasks: Tasks::new(self.concurrency),
             metrics,
-            managers: parents.into_iter().filter_map(|(_, manager)| manager).collect(),
+            installation: self.installation(&declared, direct.client().default_namespace()).into(),
+            checks: declared.checks.into(),
+            managers: declared.parents.into_iter().filter_map(|(_, manager)| manager).collect(),
             concurrency: self.concurrency,
             resync: self.resync,
             gate: gate.clone(),
@@ -153,5 +187,19 @@ impl Operator {
             ready: Arc::default(),
         };
         Ok((direct, env))
+    }
+}
+
+/// The environment of the webhooks. They outlast the operator's tasks, and write without the Lease.
+fn server_env(direct: &Kubernetes, env: &Env) -> Env {
+    let gate = Gate::closed();
+    gate.open(None);
+    let client = gate.guard(direct.client().clone(), env.metrics.clone());
+    Env {
+        cluster: trimtab_runtime::internal::with_client(direct, client),
+        tasks: Tasks::new(env.concurrency),
+        gate,
+        ready: Arc::default(),
+        ..env.clone()
     }
 }

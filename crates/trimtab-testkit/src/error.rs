@@ -65,6 +65,10 @@ pub enum Error {
         problem: String,
     },
 
+    /// A [`RoundTrip`](crate::RoundTrip) has changed an object, or had none to try.
+    #[error("{0}")]
+    RoundTrip(String),
+
     /// A request to the API server failed.
     #[error("cannot {action}")]
     #[non_exhaustive]

@@ -6,6 +6,7 @@
 //! - [`eventually`], [`until`] and [`until_gone`] wait without sleeping.
 //! - [`Snapshot`] is the contents of a namespace, without what differs from run to run.
 //! - [`Sweep`] crashes an operator at each of its writes, and checks that it recovers.
+//! - [`RoundTrip`] checks that the conversions between two versions of a CRD lose nothing.
 //!
 //! ```no_run
 //! use k8s_openapi::api::core::v1::ConfigMap;
@@ -35,6 +36,7 @@ mod error;
 mod node;
 mod probe;
 mod process;
+mod round_trip;
 mod seed;
 mod snapshot;
 mod sweep;
@@ -44,6 +46,7 @@ mod wait;
 pub use cluster::{AuditEntry, Cluster, ClusterBuilder, Identity};
 pub use error::{BoxError, Error, Result};
 pub use node::{Image, Node};
+pub use round_trip::RoundTrip;
 pub use seed::Seed;
 pub use snapshot::Snapshot;
 pub use sweep::{Run, Sweep, SweepReport};

@@ -76,6 +76,10 @@ async fn served(client: &Client, crd: &CustomResourceDefinition) -> Result<(), B
         {
             return Err(format!("{} is not in discovery", gvk.api_version()).into());
         }
+        // Its objects may not be readable before an operator runs that converts them.
+        if crd.spec.conversion.as_ref().is_some_and(|it| it.webhook.is_some()) {
+            continue;
+        }
         let resource = ApiResource::from_gvk_with_plural(&gvk, &names.plural);
         let objects = Api::<DynamicObject>::all_with(client.clone(), &resource);
         // "Any version" is answered from the watch cache, until whose start watches get a 429.

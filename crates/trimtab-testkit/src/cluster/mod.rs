@@ -7,6 +7,7 @@ mod credentials;
 mod daemon;
 mod flags;
 mod identity;
+mod manifests;
 pub(crate) mod restore;
 
 use std::{
@@ -21,6 +22,7 @@ use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::{Api, Client, ResourceExt};
+use serde::Serialize;
 use tokio::sync::{Mutex, OnceCell};
 
 use self::control_plane::ControlPlane;
@@ -194,6 +196,26 @@ impl Cluster {
     /// ```
     pub async fn install_crd(&self, crd: CustomResourceDefinition) -> Result<()> {
         crd::install(self.system_client(), crd).await
+    }
+
+    /// Applies objects in their order, such as an operator's manifests, and waits until the CRDs
+    /// among them are established.
+    ///
+    /// # Errors
+    ///
+    /// If the API server refuses one.
+    pub async fn install(&self, manifests: &[impl Serialize]) -> Result<()> {
+        manifests::install(&self.system_client(), &manifests::parse(manifests)?).await
+    }
+
+    /// Waits until each webhook among the [installed](Self::install) `manifests` has a `caBundle`,
+    /// which its running operator injects, and until the API server has loaded them.
+    ///
+    /// # Errors
+    ///
+    /// If that takes too long.
+    pub async fn until_webhooks_ready(&self, manifests: &[impl Serialize]) -> Result<()> {
+        manifests::until_webhooks_ready(&self.system_client(), &manifests::parse(manifests)?).await
     }
 
     /// Makes the garbage collector follow owner references to and from every installed CRD.

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use crate::cargo;
 
 /// Each sweep's name, and the arguments of `cargo test` that select its tests.
-const SWEEPS: [(&str, &str); 8] = [
+const SWEEPS: [(&str, &str); 9] = [
     ("webapp", "-p trimtab --test it sweep::webapp"),
     ("database", "-p trimtab --test it sweep::database"),
     ("growth", "-p trimtab --test it stateful::growing::growth_resumes"),
@@ -19,6 +19,7 @@ const SWEEPS: [(&str, &str); 8] = [
     ("ingress", "-p trimtab-e2e --test it ingress::sweep"),
     ("tenants", "-p trimtab-e2e --test it tenants::sweep"),
     ("bosh", "-p trimtab-bosh --test it sweep"),
+    ("webhooks", "-p trimtab-webhook --test it sweep"),
     ("apply", "-p trimtab-runtime --test it set_faults::sweep"),
 ];
 

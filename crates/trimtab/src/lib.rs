@@ -29,6 +29,7 @@
 //! | `cli` | yes | `Operator::main` |
 //! | `syncer` | no | `syncer`: sync and collect things outside the cluster |
 //! | `provider` | no | `provider`: one set of controllers for each tenant |
+//! | `webhook` | no | `webhook`: validation, defaults and CRD versions |
 //! | `bosh` | no | `bosh`: BOSH manifests, and the BOSHDeployment operator |
 
 #[cfg(feature = "bosh")]
@@ -46,6 +47,8 @@ pub use trimtab_reconciler::{
 pub use trimtab_runtime::{self as runtime, Kind};
 #[cfg(feature = "syncer")]
 pub use trimtab_syncer as syncer;
+#[cfg(feature = "webhook")]
+pub use trimtab_webhook as webhook;
 
 /// What most operators use. `Error` and `Result` are left out, so that a glob import shadows
 /// nothing.

@@ -65,6 +65,8 @@ pub(crate) enum Row {
     Noop,
     /// The proof for one Deployment, and its dry-run
     Proof,
+    /// An update with and without webhooks
+    Webhook,
 }
 
 impl Options {

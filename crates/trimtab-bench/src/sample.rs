@@ -21,6 +21,9 @@ pub(crate) enum Work {
     NoopPlan,
     Proof,
     DryRun,
+    Update,
+    ValidatedUpdate,
+    AdmittedUpdate,
 }
 
 #[derive(

@@ -12,4 +12,5 @@ pub mod database;
 pub mod ingress;
 pub mod tenants;
 pub mod valkey;
+pub mod versions;
 pub mod webapp;

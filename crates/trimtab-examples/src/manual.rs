@@ -218,3 +218,29 @@ status: {conditions: [{type: Complete, status: 'True'}]}
 }
 
 fn main() {}
+
+#[cfg(test)]
+#[tokio::test]
+async fn a_valkey_gets_an_image() -> Result<(), Box<dyn std::error::Error>> {
+    use kube::Api;
+    use trimtab::controller::Install;
+    use trimtab_examples::valkey::{Valkey, webhooks};
+    use trimtab_testkit::Cluster;
+
+    // ANCHOR: webhooks
+    // Webhooks admit the objects of the whole cluster, so this test has its own.
+    let cluster = Cluster::start().await?;
+    let operator = Operator::new("valkey").client(cluster.client()).with(webhooks().on_loopback()?);
+    let operator = operator.with(trimtab_examples::valkey::reconciler());
+    let manifests = operator.manifests(&Install::new("default"))?;
+    cluster.install(&manifests).await?;
+    tokio::spawn(operator.run(std::future::pending()));
+    cluster.until_webhooks_ready(&manifests).await?;
+    // ANCHOR_END: webhooks
+
+    let spec = serde_json::from_value(serde_json::json!({"replicas": 1, "storage": "1Gi"}))?;
+    let valkeys = Api::default_namespaced(cluster.client());
+    let stored = valkeys.create(&Default::default(), &Valkey::new("kv", spec)).await?;
+    assert_eq!(stored.spec.image, "valkey/valkey:9.1");
+    Ok(())
+}

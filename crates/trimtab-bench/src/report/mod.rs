@@ -93,6 +93,9 @@ impl Report {
             Work::NoopApply => "No-op apply of kube-prometheus".into(),
             Work::NoopPlan => "No-op plan of kube-prometheus".into(),
             Work::Proof => "Proof of one Deployment".into(),
+            Work::Update => "Update without a webhook, median".into(),
+            Work::ValidatedUpdate => "Update with validation, median".into(),
+            Work::AdmittedUpdate => "Update with validation and a default, median".into(),
             Work::DryRun => "Dry-run of one Deployment".into(),
         }
     }

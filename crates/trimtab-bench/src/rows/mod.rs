@@ -3,6 +3,7 @@
 mod command;
 mod operator;
 mod proof;
+mod webhook;
 
 use anyhow::{Result, ensure};
 
@@ -36,6 +37,9 @@ pub(crate) async fn run(options: &Options, report: &mut Report) -> Result<()> {
     }
     if options.has(&[Row::Proof]) && options.has_side(Side::Trimtab) {
         proof::run(options.runs, report).await?;
+    }
+    if options.has(&[Row::Webhook]) && options.has_side(Side::Trimtab) {
+        webhook::run(options.runs, report).await?;
     }
     for side in [Side::Trimtab, Side::Floor] {
         if options.has(&[Row::Scale]) && options.has_side(side) {

@@ -4,9 +4,12 @@ mod bosh;
 mod ingress;
 mod tenants;
 mod valkey;
+mod versions;
 mod webapp;
 
 use anyhow::{Result, bail};
+
+pub use self::versions::run as versions;
 
 /// Runs an operator on a private control plane
 #[derive(clap::Args)]
@@ -25,6 +28,7 @@ enum Name {
     Tenants,
     Bosh,
     Valkey,
+    Versions,
 }
 
 pub async fn run(Args { name, keep }: Args) -> Result<()> {
@@ -34,6 +38,7 @@ pub async fn run(Args { name, keep }: Args) -> Result<()> {
         _ if keep => bail!("only the demos webapp and bosh take --keep"),
         Name::Ingress => ingress::run().await,
         Name::Valkey => valkey::run().await,
+        Name::Versions => versions().await,
         Name::Tenants => tenants::run().await,
     }
 }

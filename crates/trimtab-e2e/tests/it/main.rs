@@ -5,3 +5,4 @@ mod bosh;
 mod ingress;
 mod tenants;
 mod valkey;
+mod versions;

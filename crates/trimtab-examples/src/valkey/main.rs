@@ -1,8 +1,8 @@
 //! The `valkey` operator as a program.
 
-use trimtab_examples::valkey::reconciler;
+use trimtab_examples::valkey::{reconciler, webhooks};
 
 #[tokio::main]
 async fn main() -> std::process::ExitCode {
-    trimtab::Operator::new("valkey").with(reconciler()).main().await
+    trimtab::Operator::new("valkey").with(reconciler()).with(webhooks()).main().await
 }

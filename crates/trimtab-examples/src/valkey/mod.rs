@@ -6,10 +6,12 @@
 //! operator moves the Service first, and then makes the servers agree with it.
 
 mod objects;
+mod rules;
 mod server;
 mod steps;
 
 pub use self::{
     objects::{PORT, Valkey, ValkeySpec, ValkeyStatus},
+    rules::webhooks,
     steps::{Group, reconciler},
 };

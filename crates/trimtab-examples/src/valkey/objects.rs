@@ -33,7 +33,9 @@ const POD_NAME: &str = "statefulset.kubernetes.io/pod-name";
 )]
 #[serde(rename_all = "camelCase")]
 pub struct ValkeySpec {
-    /// An image with `valkey-server`, such as `valkey/valkey:9.1`.
+    /// An image with `valkey-server`, such as `valkey/valkey:9.1`. It cannot go back to an earlier
+    /// minor version. If it is left out, the operator fills in the one that it was built for.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub image: String,
     /// How many servers there are, the primary included.
     #[schemars(range(min = 1, max = 64))]
@@ -49,7 +51,7 @@ pub struct ValkeySpec {
     pub exporter: Option<String>,
 }
 
-/// Which server takes writes, and how many run.
+/// Which server takes writes, and what runs.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ValkeyStatus {
@@ -59,11 +61,20 @@ pub struct ValkeyStatus {
     pub primary: Option<String>,
     /// How many Pods are ready.
     pub ready_replicas: Option<i32>,
+    /// The size that the volumes have been given.
+    pub storage: Option<String>,
+    /// The newest minor version that a server has run.
+    pub version: Option<String>,
 }
 
-pub(super) fn count_ready(status: &mut ValkeyStatus, sets: &[StatefulSet]) {
+pub(super) fn report(status: &mut ValkeyStatus, sets: &[StatefulSet]) {
     status.ready_replicas =
         Some(sets.iter().filter_map(|it| it.status.as_ref()?.ready_replicas).sum());
+    let size = |set: &StatefulSet| {
+        let claim = set.spec.as_ref()?.volume_claim_templates.as_ref()?.first()?.spec.as_ref()?;
+        Some(claim.resources.as_ref()?.requests.as_ref()?.get("storage")?.0.clone())
+    };
+    status.storage = sets.iter().find_map(size).or(status.storage.take());
 }
 
 pub(super) fn secret(kv: &Valkey) -> Result<Secret> {

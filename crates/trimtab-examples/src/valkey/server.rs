@@ -30,6 +30,7 @@ pub(super) struct Server {
     /// How much of the primary's stream it has, if it has had any since it started.
     pub(super) offset: Option<u64>,
     pub(super) has_keys: bool,
+    pub(super) version: String,
     /// Why it did not answer.
     problem: Option<String>,
     host: String,
@@ -107,6 +108,7 @@ impl Server {
         let has_history =
             self.role != Role::Unknown && text("master_link_down_since_seconds") != "-1";
         self.offset = info.get("master_repl_offset").filter(|_| has_history);
+        self.version = text("valkey_version");
         self.has_keys = info.keys().any(|field| field.starts_with("db"));
         self.connection = Some(connection);
         Ok(())

@@ -11,6 +11,7 @@ use trimtab::{Error, Result, prelude::*};
 
 use super::{
     objects::{self, Valkey},
+    rules::minor_version,
     server::{self, Role, Server},
 };
 
@@ -39,7 +40,7 @@ pub fn reconciler() -> Reconciler<Valkey, Group> {
     let replication = kv.add(action("replication", replicate).after(service));
     let servers = step("servers", objects::servers).after(config).after_applied(replication);
     let servers = servers.grow_claims().scale_down_with(PrimaryLast);
-    let servers = kv.add(servers.set_status(objects::count_ready));
+    let servers = kv.add(servers.set_status(objects::report));
     kv.add(restart_pods("restart", servers, PrimaryLast));
     kv
 }
@@ -49,7 +50,12 @@ async fn service(cx: Cx, login: Handle<Secret>) -> Result<Service> {
     let selected = Group::new(&servers, &objects::selected_pod(kv, &cx.own_children().await?));
     let name = selected.successor().unwrap_or(&selected.primary).name.clone();
     cx.data(|group| *group = Group::new(&servers, &name));
-    cx.set_status(|status| status.primary = Some(name.clone()))?;
+    cx.set_status(|status| {
+        let versions = servers.iter().map(|it| &it.version).chain(&status.version);
+        let newest = versions.filter_map(|it| minor_version(it)).max();
+        status.version = newest.map(|(major, minor)| format!("{major}.{minor}"));
+        status.primary = Some(name.clone());
+    })?;
     cx.requeue_after(Duration::from_secs(5));
     objects::service(kv, &name)
 }

@@ -23,9 +23,14 @@ pub struct Group {
 }
 
 impl Group {
+    /// The one in the default namespace of `client`.
+    pub fn new(cluster: &Cluster, client: Client) -> Self {
+        Self { cluster: cluster.clone(), client }
+    }
+
     /// Creates it in the default namespace of `client`, and waits until it is ready.
     pub async fn create(cluster: &Cluster, client: Client, replicas: i32) -> Result<Self> {
-        let group = Self { cluster: cluster.clone(), client };
+        let group = Self::new(cluster, client);
         let spec =
             json!({"image": OLD, "replicas": replicas, "storage": "1Gi", "storageClass": "roomy"});
         let valkey = Valkey::new(NAME, serde_json::from_value(spec)?);

@@ -5,14 +5,10 @@ mod writer;
 
 use anyhow::Result;
 use k8s_openapi::api::storage::v1::StorageClass;
-use kube::{Api, Client, CustomResourceExt};
+use kube::{Api, Client};
 use serde_json::json;
-use trimtab::{
-    Operator,
-    controller::Install,
-    runtime::{ApplyOptions, Kubernetes, Runtime},
-};
-use trimtab_examples::valkey::{Valkey, reconciler};
+use trimtab::{Operator, controller::Install};
+use trimtab_examples::valkey::reconciler;
 use trimtab_testkit::{Cluster, Identity, Image};
 
 pub use self::{
@@ -42,14 +38,10 @@ impl Rig {
         let classes = Api::<StorageClass>::all(cluster.client());
         classes.create(&Default::default(), &serde_json::from_value(class)?).await?;
 
-        cluster.install_crd(Valkey::crd()).await?;
-        cluster.refresh_garbage_collector().await?;
         let manifests =
             Operator::new("valkey").with(reconciler()).manifests(&Install::new("default"));
-        let (admin, options) = (Kubernetes::new(cluster.client()), ApplyOptions::new("admin"));
-        for object in manifests.map_err(anyhow::Error::msg)? {
-            admin.apply(object, &options).await?;
-        }
+        cluster.install(&manifests.map_err(anyhow::Error::msg)?).await?;
+        cluster.refresh_garbage_collector().await?;
         Ok(Self { identity: cluster.service_account("default", "valkey").await?, cluster })
     }
 }

@@ -3,6 +3,7 @@
 mod changes;
 mod failover;
 mod sweep;
+mod webhooks;
 
 use std::future::pending;
 

@@ -72,7 +72,7 @@ impl<'a> Endpoint<'a> {
         })
     }
 
-    /// The names that the certificate must have. The Service's is always among them, so that a
+    /// The names that the certificate must have, with the one in use last. The Service's is always among them, so that a
     /// process outside the cluster can share the Secret with those inside.
     pub(crate) fn hosts(&self) -> Vec<String> {
         let service = format!("{}.{}.svc", self.service, self.installation.namespace);
@@ -120,6 +120,12 @@ impl<'a> Endpoint<'a> {
             tracing::warn!(
                 "no Service can reach {address}; in a Pod pass --webhook-listen=0.0.0.0:{PORT}, and \
                  elsewhere pass the same --webhook-url to `manifests` and `run`"
+            );
+        }
+        if let Some(url) = self.url.as_ref().filter(|url| url.port != address.port()) {
+            tracing::warn!(
+                "{} names another port; something must forward it to {address}",
+                url.text
             );
         }
         listener.set_nonblocking(true)?;

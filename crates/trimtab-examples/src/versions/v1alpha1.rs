@@ -40,6 +40,7 @@ pub fn from_stored(new: v1::Redirect) -> Redirect {
     let host = hosts.first().cloned().unwrap_or_default();
     let spec = RedirectSpec { host, target: to.url, permanent: to.permanent };
     let mut old = Redirect { metadata: new.metadata, spec, status: new.status };
+    old.annotations_mut().remove(MORE_HOSTS);
     if let [_, more @ ..] = &hosts[..]
         && !more.is_empty()
     {

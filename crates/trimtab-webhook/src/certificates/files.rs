@@ -4,20 +4,25 @@ use std::{convert::Infallible, path::Path, time::Duration};
 
 use trimtab_controller::{Error, Result, internal::Env};
 
-use super::Current;
+use super::{Current, issued::names};
 use crate::keep::Problems;
 
 /// A kubelet swaps a symbolic link above the files, which a watch on them would miss.
 const POLL: Duration = Duration::from_secs(1);
 
 /// While the files are missing or do not match, the last good pair stays.
-pub(super) async fn keep(folder: &Path, env: &Env, current: &Current) -> Infallible {
+pub(super) async fn keep(folder: &Path, host: &str, env: &Env, current: &Current) -> Infallible {
     let (mut served, mut problems) = (None, Problems::default());
     loop {
         let reloaded = read(folder).await.and_then(|pair| {
             if served.as_ref() != Some(&pair) {
                 current.set(&pair.0, &pair.1)?;
                 tracing::info!("serving the certificate in {}", folder.display());
+                if !names(&pair.0, host) {
+                    tracing::warn!(
+                        "that certificate is not for {host}, so the API server will refuse it"
+                    );
+                }
                 served = Some(pair);
                 env.mark_ready();
             }

@@ -59,9 +59,7 @@ impl Issued {
                 algorithms,
             )
             .ok()?;
-            hosts.iter().try_for_each(|host| {
-                verify_server_name(&leaf, &ServerName::try_from(host.as_str()).ok()?).ok()
-            })
+            hosts.iter().all(|host| names(&self.certificate, host)).then_some(())
         };
         verify().is_some()
     }
@@ -72,4 +70,13 @@ pub(super) fn roots(ca: &[u8]) -> Option<RootCertStore> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(ca).ok()?).ok()?;
     Some(roots)
+}
+
+/// Whether the first certificate of the chain is for this host.
+pub(super) fn names(chain: &[u8], host: &str) -> bool {
+    let (Ok(leaf), Ok(host)) = (CertificateDer::from_pem_slice(chain), ServerName::try_from(host))
+    else {
+        return false;
+    };
+    ParsedCertificate::try_from(&leaf).and_then(|leaf| verify_server_name(&leaf, &host)).is_ok()
 }

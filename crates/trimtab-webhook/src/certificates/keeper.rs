@@ -150,7 +150,13 @@ impl<'a> Keeper<'a> {
                         Err(error) => failure = Some(error),
                     }
                 }
-                Err(error) => failure = Some(error),
+                Err(error) => {
+                    let namespace = &self.endpoint.installation.namespace;
+                    failure =
+                        Some(error.context(format_args!(
+                            "for an installation in the namespace {namespace}"
+                        )));
+                }
             }
         }
         self.problems.report(problems);
@@ -187,9 +193,22 @@ impl Round for Keeper<'_> {
             delay: self.webhooks.delay,
             rotation: secret.as_ref().and_then(|it| it.annotation(names::ROTATION)),
         };
+        // A process with the wrong URL or namespace must not replace the certificate of the right one.
+        let is_installed =
+            targets.iter().flatten().flatten().any(|it| !leads_elsewhere(it, self.endpoint));
         let Some(stored) = stored.clone().filter(|it| it.can_be_served(facts)) else {
+            if !is_installed {
+                return self.inject(targets, &[]).await.map(|_| Duration::MAX);
+            }
             let new = Certificates::in_place_of(stored.as_ref(), self.last.as_ref(), facts)?;
-            return self.store(secret.as_ref(), &new, "storing the webhooks' certificate").await;
+            let why = if stored.is_some() {
+                "is malformed, expired or for another host"
+            } else {
+                "is missing"
+            };
+            return self
+                .store(secret.as_ref(), &new, &format!("storing a certificate, as it {why}"))
+                .await;
         };
 
         if self.last.as_ref() != Some(&stored) {
@@ -199,6 +218,7 @@ impl Round for Keeper<'_> {
         let trusted_for = self.inject(targets, &stored.bundle()).await?;
         self.env.mark_ready();
         match stored.advance(trusted_for, facts)? {
+            _ if !is_installed => Ok(Duration::MAX),
             Step::Store(new, what) => self.store(secret.as_ref(), &new, what).await,
             Step::Wait(pause) => Ok(pause),
         }

@@ -64,7 +64,9 @@ pub(crate) async fn keep(
     current: &Current,
 ) -> Infallible {
     match &endpoint.cert_dir {
-        Some(folder) => files::keep(folder, env, current).await,
+        Some(folder) => {
+            files::keep(folder, &endpoint.hosts().pop().unwrap_or_default(), env, current).await
+        }
         None => keeper::Keeper::new(webhooks, endpoint, env, current).keep().await,
     }
 }

@@ -131,7 +131,7 @@ fn untyped<A: Typed, B: Serialize>(convert: impl Fn(A) -> B + Send + Sync + 'sta
     })
 }
 
-/// For an apply, the server also converts parts of an object, which lack required fields. Such a
+/// For an apply, the server also converts parts of an object, which lack required and defaulted fields. Such a
 /// part is converted twice, with different placeholders, and what depends on them is left out.
 fn call(
     function: &Function,
@@ -139,12 +139,13 @@ fn call(
     from: &Version,
     to: &Version,
 ) -> Result<Value, String> {
-    let mut converted = function(object).or_else(|_| {
-        let filled = |with| function(&fill(object.clone(), &from.schema, with));
-        let first = filled(Placeholders::First)?;
-        let both = filled(Placeholders::Second).ok().and_then(|second| common(&first, &second));
-        Ok::<_, String>(both.unwrap_or(first))
-    })?;
+    let first = fill(object.clone(), &from.schema, Placeholders::First);
+    let mut converted = function(&first)?;
+    if first != *object
+        && let Ok(second) = function(&fill(object.clone(), &from.schema, Placeholders::Second))
+    {
+        converted = common(&converted, &second).unwrap_or(converted);
+    }
     if ["name", "namespace", "uid"]
         .iter()
         .any(|it| object["metadata"][it] != converted["metadata"][it])

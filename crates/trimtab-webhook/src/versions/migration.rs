@@ -53,7 +53,6 @@ pub(crate) struct Migration<'a> {
 #[derive(Clone, PartialEq)]
 struct Work {
     uid: Option<String>,
-    generation: Option<i64>,
     /// The other versions in which objects may be stored.
     stored_in: Vec<String>,
     unserved: Vec<String>,
@@ -93,15 +92,13 @@ impl<'a> Migration<'a> {
         &self.versions.stored.kind.resource().version
     }
 
-    /// The CRD and its work, unless it stores another version or another installation converts it.
+    /// The CRD and its work, unless it stores another version.
     async fn read(&self) -> Result<Option<(Object, Work)>> {
         let (kind, name) = (Kind::of::<CustomResourceDefinition>(), self.versions.crd_key().name);
         let Some(crd) = self.env.cluster.read(&kind, None, &name).await? else { return Ok(None) };
         let (spec, stored) = (&crd.value()["spec"], self.version());
         let all = items(&spec["versions"]);
-        if !all.iter().any(|it| it["name"] == stored && it["storage"] == true)
-            || !self.endpoint.is_target_of(&spec["conversion"]["webhook"]["clientConfig"])
-        {
+        if !all.iter().any(|it| it["name"] == stored && it["storage"] == true) {
             return Ok(None);
         }
         let others = |names: Vec<&Value>| {
@@ -117,7 +114,6 @@ impl<'a> Migration<'a> {
         };
         let work = Work {
             uid: crd.uid().map(Into::into),
-            generation: crd.generation(),
             stored_in: others(items(&crd.value()["status"]["storedVersions"]).iter().collect()),
             unserved: with_served(false),
             served: with_served(true),
@@ -223,11 +219,23 @@ impl<'a> Migration<'a> {
 
 impl Round for Migration<'_> {
     async fn run(&mut self) -> Result<Duration> {
-        let Some((_, mut work)) = self.read().await? else { return Ok(Duration::MAX) };
+        // Otherwise another installation converts it, and migrates.
+        let is_ours = |(crd, _): &(Object, Work)| {
+            self.endpoint
+                .is_target_of(&crd.value()["spec"]["conversion"]["webhook"]["clientConfig"])
+        };
+        let Some((_, mut work)) = self.read().await?.filter(is_ours) else {
+            return Ok(Duration::MAX);
+        };
         if self.work.as_ref() != Some(&work) {
             (self.work, self.done, self.is_finished) = (Some(work.clone()), HashSet::new(), false);
             self.report(&work, false);
             if !(work.stored_in.is_empty() && work.unserved.is_empty()) {
+                let (name, delay) = (self.versions.crd_key().name, self.delay.as_secs());
+                tracing::info!(
+                    "{name}: in {delay} s, migrating what is left of older versions to {}",
+                    self.version()
+                );
                 // An API server that has not loaded this CRD yet still stores the old version.
                 tokio::time::sleep(self.delay).await;
                 return Ok(Duration::ZERO);

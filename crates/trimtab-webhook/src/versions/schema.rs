@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 use trimtab_core::internal::workloads::items;
 
-/// Two sets of values for required fields, which differ wherever the schema allows.
+/// Two sets of values for missing fields, which differ wherever the schema allows.
 #[derive(Clone, Copy)]
 pub(super) enum Placeholders {
     First,
@@ -15,21 +15,27 @@ pub(super) fn of_field<'a>(schema: &'a Value, name: &str) -> &'a Value {
     schema["properties"].get(name).unwrap_or(&schema["additionalProperties"])
 }
 
-/// Gives each required field that `value` lacks a placeholder.
+/// Gives a placeholder to each field that `value` lacks and a whole object has: those that are
+/// required, and those with a default.
 pub(super) fn fill(mut value: Value, schema: &Value, with: Placeholders) -> Value {
-    if value.is_null() {
-        value = placeholder(schema, with);
-    }
     match &mut value {
         Value::Object(fields) => {
-            fields.retain(|_, value| !value.is_null());
+            let is_unset = |field: &Value, schema: &Value| {
+                field.is_null() && schema["type"].is_string() && schema["nullable"] != true
+            };
+            fields.retain(|name, field| !is_unset(field, of_field(schema, name)));
             let has = |name: &Value| name.as_str().is_some_and(|name| fields.contains_key(name));
             // A Rust enum with data is one of several sets of required fields.
             let variants = items(&schema["oneOf"]);
             let begun = variants.iter().find(|it| items(&it["required"]).iter().any(has));
             let schemas = begun.or(pick(variants, with)).into_iter().chain([schema]);
-            for name in schemas.flat_map(|it| items(&it["required"])).filter_map(Value::as_str) {
-                fields.entry(name).or_insert(Value::Null);
+            let required = schemas.flat_map(|it| items(&it["required"])).filter_map(Value::as_str);
+            let properties = schema["properties"].as_object().into_iter().flatten();
+            let defaulted = properties
+                .filter(|(_, it)| !it["default"].is_null())
+                .map(|(name, _)| name.as_str());
+            for name in required.chain(defaulted) {
+                fields.entry(name).or_insert_with(|| placeholder(of_field(schema, name), with));
             }
             for (name, field) in fields {
                 *field = fill(field.take(), of_field(schema, name), with);
@@ -51,7 +57,12 @@ fn pick<T>(values: &[T], with: Placeholders) -> Option<&T> {
 }
 
 fn placeholder(schema: &Value, with: Placeholders) -> Value {
-    pick(&examples(schema), with).cloned().unwrap_or_default()
+    let (default, mut values) = (&schema["default"], examples(schema));
+    if !default.is_null() {
+        values.retain(|it| it != default);
+        values.insert(0, default.clone());
+    }
+    pick(&values, with).cloned().unwrap_or_default()
 }
 
 /// Values that decode as the schema's Rust type, once they are [filled](fill). There are at least
@@ -62,10 +73,10 @@ pub(super) fn examples(schema: &Value) -> Vec<Value> {
     let pair = match (schema["type"].as_str(), schema["format"].as_str()) {
         _ if !listed.is_empty() => return listed,
         (Some("object"), _) if schema["additionalProperties"].is_object() => {
-            json!([{}, {"1": null}])
+            json!([{}, {"1": placeholder(&schema["additionalProperties"], Placeholders::Second)}])
         }
         (Some("object"), _) => json!([{}]),
-        (Some("array"), _) => json!([[], [null]]),
+        (Some("array"), _) => json!([[], [placeholder(&schema["items"], Placeholders::Second)]]),
         (Some("boolean"), _) => json!([false, true]),
         (Some("integer" | "number"), _) => json!([least, least.saturating_add(1)]),
         (_, Some("date-time")) => json!(["1970-01-01T00:00:00Z", "1971-01-01T00:00:00Z"]),
@@ -127,6 +138,7 @@ mod tests {
             &["mode", "ports", "main", "tags", "since", "source"],
             json!({
                 "mode": {"type": "string", "enum": ["A", "B"]},
+                "loud": {"type": "boolean", "default": true},
                 "ports": {"type": "array", "items": port},
                 "main": port,
                 "tags": {"type": "object", "additionalProperties": text},

@@ -219,3 +219,22 @@ async fn files_are_reloaded_and_a_broken_pair_changes_nothing() -> Result<()> {
     assert_eq!(world.get::<Secret>(&world.secret_name()).await.ok(), None::<Value>);
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_process_with_another_url_leaves_the_certificate_alone() -> Result<()> {
+    let (world, _running) = World::serving(rules()).await?;
+    let before = world.until_settled().await;
+    let tap = world.cluster.tap();
+    let stray = operator(&world.namespace, &rules().on_loopback()?.url("https://localhost:1"));
+    let problem = format!(
+        "{} does not lead to these webhooks",
+        world.name_of("ValidatingWebhookConfiguration")
+    );
+    let is_logged = eventually("the warning", || async {
+        log().contains(&problem).then_some(()).ok_or("there is none")
+    });
+    stray.client(tap.client_in(&world.namespace)).run(is_logged).await.unwrap();
+    tap.assert_quiet();
+    assert_eq!(world.until_settled().await, before);
+    Ok(())
+}

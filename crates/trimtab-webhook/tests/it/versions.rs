@@ -31,7 +31,8 @@ pub(crate) fn owners(kiln: &Value) -> Value {
 #[test]
 fn a_round_trip_names_the_field_that_is_lost() {
     RoundTrip::new(up, down).check(Seed::from_env()).unwrap();
-    let losses: [(fn(&mut OldKiln), &str); 4] = [
+    type Loss = fn(&mut OldKiln);
+    let losses: [(Loss, &str); 4] = [
         (|old| old.spec.note = None, "spec.note was"),
         (|old| old.spec.shelves.iter_mut().flatten().for_each(|it| it.kilos = None), "].kilos was"),
         (|old| old.status = None, "status was"),

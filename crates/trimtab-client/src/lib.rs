@@ -6,6 +6,9 @@ mod credentials;
 mod dial;
 mod environment;
 mod error;
+// For trimtab's other crates, which pin this one's exact version.
+#[doc(hidden)]
+pub mod internal;
 mod kubeconfig;
 mod load;
 mod multiplex;

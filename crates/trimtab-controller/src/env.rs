@@ -13,8 +13,8 @@ use trimtab_core::{internal::text::is_label_value, names};
 use trimtab_runtime::{Cache, Kind, Kubernetes, Store};
 
 use crate::{
-    gate::Gate, metrics::Metrics, needs::Check, parents::Parents, server::Installation,
-    tasks::Tasks,
+    gate::Gate, metrics::Metrics, needs::Check, outside::Outside, parents::Parents,
+    server::Installation, tasks::Tasks,
 };
 
 /// Finds the [`Parents`] of a kind.
@@ -67,6 +67,11 @@ impl Env {
     /// Takes that back, so that the Service stops sending requests here.
     pub fn mark_unready(&self) {
         self.ready.store(false, Ordering::Relaxed);
+    }
+
+    /// Makes calls to systems outside the cluster.
+    pub fn outside(&self) -> Outside {
+        Outside(self.gate.clone())
     }
 
     /// Waits until this process leads. Returns `false` if it is told to stop first.

@@ -1,4 +1,4 @@
-use serde_json::json;
+use serde_json::{Value, json};
 use trimtab_core::Object;
 use trimtab_runtime::{
     Kubernetes,
@@ -48,16 +48,25 @@ impl Finalizers<'_> {
         }
         let mut operations =
             vec![json!({"op": "add", "path": "/metadata/finalizers", "value": finalizers})];
-        if let Some((name, value)) = annotation {
-            let all = parent.value()["metadata"]["annotations"].as_object();
-            let mut all = all.cloned().unwrap_or_default();
-            match value {
-                Some(value) => all.insert(name.to_owned(), value.into()),
-                None => all.remove(name),
-            };
-            operations.push(json!({"op": "add", "path": "/metadata/annotations", "value": all}));
-        }
+        let annotation = annotation.map(|(name, value)| (name.to_owned(), value));
+        operations.extend(set_annotations(parent, Vec::from_iter(annotation)));
         let write = patch(self.cluster, parent, self.manager, operations, false);
         Ok(Some(record(self.parents.store(), parent.key(), self.writer, write).await?))
     }
+}
+
+/// Each annotation's name, and its value unless it is to be removed.
+pub(crate) type Annotations = Vec<(String, Option<String>)>;
+
+/// The operation of a JSON patch that makes those changes, if there is anything to change.
+pub(crate) fn set_annotations(parent: &Object, changes: Annotations) -> Option<Value> {
+    let before = parent.value()["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
+    let mut all = before.clone();
+    for (name, value) in changes {
+        match value {
+            Some(value) => all.insert(name, value.into()),
+            None => all.remove(&name),
+        };
+    }
+    (all != before).then(|| json!({"op": "add", "path": "/metadata/annotations", "value": all}))
 }

@@ -1,11 +1,12 @@
 //! The layer through which every request of an operator goes. It lets a write pass only while the
 //! process has the authority for it, however long the code behind the write has been asleep.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use http::{Method, Request, Response, StatusCode};
 use kube::{Client, client::Body, core::Status};
 use tokio::{sync::watch, time::Instant};
+use trimtab_client::internal::SharedInterceptor;
 
 use crate::metrics::{Metrics, REQUESTS};
 
@@ -17,7 +18,11 @@ enum Authority {
 }
 
 #[derive(Clone)]
-pub(crate) struct Gate(watch::Sender<Authority>);
+pub(crate) struct Gate {
+    authority: watch::Sender<Authority>,
+    /// Set in a test whose client brings one.
+    interceptor: Arc<OnceLock<SharedInterceptor>>,
+}
 
 pub(crate) struct CloseOnDrop(Gate);
 
@@ -29,15 +34,22 @@ impl Drop for CloseOnDrop {
 
 impl Gate {
     pub(crate) fn closed() -> Self {
-        Self(watch::Sender::new(Authority::None))
+        Self { authority: watch::Sender::new(Authority::None), interceptor: Arc::default() }
+    }
+
+    /// For what no Lease governs.
+    pub(crate) fn opened() -> Self {
+        let gate = Self::closed();
+        gate.open(None);
+        gate
     }
 
     pub(crate) fn open(&self, until: Option<Instant>) {
-        self.0.send_replace(until.map_or(Authority::Unlimited, Authority::Until));
+        self.authority.send_replace(until.map_or(Authority::Unlimited, Authority::Until));
     }
 
     pub(crate) fn close(&self) {
-        self.0.send_replace(Authority::None);
+        self.authority.send_replace(Authority::None);
     }
 
     pub(crate) fn close_on_drop(&self) -> CloseOnDrop {
@@ -46,7 +58,7 @@ impl Gate {
 
     /// Completes once the process may not write.
     pub(crate) async fn shut(&self) {
-        let mut authority = self.0.subscribe();
+        let mut authority = self.authority.subscribe();
         loop {
             let now = *authority.borrow_and_update();
             match now {
@@ -57,6 +69,10 @@ impl Gate {
                 _ => return,
             }
         }
+    }
+
+    pub(crate) fn interceptor(&self) -> Option<&SharedInterceptor> {
+        self.interceptor.get()
     }
 
     pub(crate) fn guard(&self, client: Client, metrics: Arc<Metrics>) -> Client {
@@ -71,6 +87,9 @@ impl Gate {
                     () = gate.shut(), if is_write => return Ok(refusal()),
                     response = client.send(request) => response,
                 };
+                if let Some(found) = response.as_ref().ok().and_then(|it| it.extensions().get()) {
+                    gate.interceptor.get_or_init(|| SharedInterceptor::clone(found));
+                }
                 let status = response.as_ref().ok().map(Response::status);
                 let code = status.as_ref().map_or("<error>", StatusCode::as_str);
                 metrics.counter(REQUESTS, &[("code", code), ("method", method.as_str())]).inc();

@@ -6,6 +6,7 @@
 //! | Be called by the API server | Implement [`Server`] too |
 //! | Run users' code, and be waited for at shutdown | [`Tasks`] |
 //! | Give components other parents | Implement [`Parents`] |
+//! | Call a system outside the cluster | [`Outside`] |
 //! | Read inputs | [`Reader`] |
 //! | Write a finalizer outside a pass | [`Finalizers`] |
 //! | Run steps in a pass | [`PassExt`] |
@@ -13,14 +14,16 @@
 pub use crate::{
     backoff::backoff,
     component::Run,
+    controller::polling,
     env::{Env, ParentsByKind},
     events::emit,
     finalizer::Finalizers,
     metrics::{GaugeShare, Meter, Metrics},
-    needs::{Check, Declaration, child_kinds},
+    needs::{Check, Declaration, child_kinds, policy_rule},
     operator::grant,
+    outside::Outside,
     parents::{Listener, Membership, Parents, Registration},
-    pass::PassExt,
+    pass_ext::{Parked, PassExt},
     preview::empty_preview,
     reader::Reader,
     report::is_free_condition,

@@ -83,6 +83,16 @@ pub fn child_kinds(needs: &Needs) -> Vec<Kind> {
     kinds
 }
 
+/// The RBAC rule for one resource.
+pub fn policy_rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
+    PolicyRule {
+        api_groups: Some(vec![group.to_owned()]),
+        resources: Some(vec![resource.to_owned()]),
+        verbs: verbs.iter().map(|verb| (*verb).to_owned()).collect(),
+        ..PolicyRule::default()
+    }
+}
+
 fn unite<T: PartialEq>(all: &mut Vec<T>, more: impl IntoIterator<Item = T>) {
     for item in more {
         if !all.contains(&item) {

@@ -5,17 +5,16 @@ use std::{fmt, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use trimtab_core::{Action, Change, Lifetime, Object, Owner, internal::text::printable, names};
-use trimtab_runtime::{
-    Error as RuntimeError, Kind, Kubernetes, Query, Runtime, Scope, Store, internal::Writer,
-};
+use trimtab_core::{Action, Change, Lifetime, Object, Owner, names};
+use trimtab_runtime::{Kind, Kubernetes, Query, Scope, Store, internal::Writer};
 
 use crate::{
     Error, Preview, Result, Typed,
     finalizer::Finalizers,
     gate::Gate,
     parents::Parents,
-    reader::{Reader, Source},
+    pass_ext::PassExt,
+    reader::Reader,
     report::{NewCondition, is_free_condition},
 };
 
@@ -72,6 +71,8 @@ pub(crate) struct Watched {
     pub(crate) children: Vec<Store>,
     pub(crate) writer: Writer,
     pub(crate) gate: Gate,
+    /// How many of the controller's passes wait for an outside system.
+    pub(crate) parked: tokio::sync::watch::Sender<usize>,
     pub(crate) leaving: bool,
     pub(crate) saw_orphaning: bool,
     pub(crate) preview: bool,
@@ -91,6 +92,12 @@ pub(crate) struct Notes {
     pub(crate) announcements: Vec<(&'static str, String)>,
     pub(crate) previews: Vec<Preview>,
     pub(crate) requeue: Option<Duration>,
+    /// How soon the next routine pass is due, if that is before the resync.
+    pub(crate) poll: Option<Duration>,
+    /// Whether it waits only for its turn, which says nothing about the parent.
+    pub(crate) is_deferred: bool,
+    /// Whether the parent's conditions are not this controller's to write after all.
+    pub(crate) is_unclaimed: bool,
 }
 
 impl Pass {
@@ -228,11 +235,6 @@ impl Pass {
         Ok(())
     }
 
-    /// The parent after this pass's own writes to it.
-    pub(crate) fn current(&self) -> Object {
-        self.0.notes.lock().written.clone().unwrap_or_else(|| self.parent().clone())
-    }
-
     /// Reports a condition. `Ready`, `Reconciling` and `Stalled` follow from the pass's result.
     ///
     /// # Errors
@@ -314,143 +316,6 @@ impl Pass {
 impl fmt::Debug for Pass {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Pass({})", self.parent().key())
-    }
-}
-
-/// What the reconciler and the syncer need of a [`Pass`].
-// Otherwise its implementation would show in the API of `Pass`.
-#[doc(hidden)]
-pub trait PassExt {
-    /// A pass in someone else's loop. It reads straight from the server, subscribes to nothing,
-    /// and leaves the parent's status and finalizers to its host.
-    fn detached(
-        cluster: Kubernetes,
-        operator: &str,
-        manager: &str,
-        parent: Object,
-        scope: Scope,
-    ) -> Self;
-
-    /// A pass without a cluster, for unit tests. Reads find `inputs`, and the client refuses every
-    /// request. It panics outside a Tokio runtime.
-    fn fixed(parent: Object, inputs: Vec<Object>) -> Self;
-
-    /// Reads its inputs.
-    fn reader(&self) -> &Reader;
-
-    /// The watched children of each declared kind, and who this pass is to those stores. `None`
-    /// outside a controller.
-    fn children(&self) -> Option<(&[Store], Writer)>;
-
-    /// Awaits `work` while this process leads, and reports it. A preview only reports it.
-    fn perform(
-        &self,
-        step: &str,
-        description: &str,
-        work: impl Future<Output = Result<()>> + Send,
-    ) -> impl Future<Output = Result<()>> + Send;
-
-    /// Reports what a step would change.
-    fn previewed(&self, preview: Preview);
-
-    /// The shortest delay that was asked for.
-    fn requeue(&self) -> Option<Duration>;
-
-    /// Whether the parent was seen to be deleted with `--cascade=orphan`. Kubernetes shows that
-    /// only for a moment, so `false` proves nothing.
-    fn is_orphaning(&self) -> bool;
-
-    /// Fails if the cache knows the parent to be deleted by now. With `ask`, which is for the moment
-    /// before something that cannot be undone, it asks the server, and fails for a new spec too.
-    fn confirm_parent(&self, ask: bool) -> impl Future<Output = Result<()>> + Send;
-}
-
-impl PassExt for Pass {
-    fn detached(
-        cluster: Kubernetes,
-        operator: &str,
-        manager: &str,
-        parent: Object,
-        scope: Scope,
-    ) -> Self {
-        let source = Source::Server(cluster.clone(), scope.clone());
-        let reader = Reader::new(source, parent.key().namespace.as_deref());
-        Self(Arc::new(Inner { scope, ..Inner::new(cluster, operator, manager, parent, reader) }))
-    }
-
-    fn fixed(parent: Object, inputs: Vec<Object>) -> Self {
-        let refuse = tower::service_fn(|_: http::Request<kube::client::Body>| async {
-            let error = std::io::Error::other("this test has no cluster");
-            Err::<http::Response<kube::client::Body>, _>(error)
-        });
-        let cluster = Kubernetes::new(kube::Client::new(refuse, "default"));
-        let reader = Reader::new(Source::Fixed(inputs), parent.key().namespace.as_deref());
-        Self(Arc::new(Inner::new(cluster, "test", "test", parent, reader)))
-    }
-
-    fn reader(&self) -> &Reader {
-        &self.0.reader
-    }
-
-    fn children(&self) -> Option<(&[Store], Writer)> {
-        self.0.watched.as_ref().map(|watched| (watched.children.as_slice(), watched.writer))
-    }
-
-    async fn perform(
-        &self,
-        step: &str,
-        description: &str,
-        work: impl Future<Output = Result<()>> + Send,
-    ) -> Result<()> {
-        let description = printable(description).into_owned();
-        match &self.0.watched {
-            Some(watched) if watched.preview => {}
-            Some(watched) => tokio::select! {
-                biased;
-                () = watched.gate.shut() => return Err(Error::retry("this process does not lead")),
-                done = work => done?,
-            },
-            None => work.await?,
-        }
-        if !self.is_preview() {
-            tracing::info!("{description}");
-        }
-        self.0.notes.lock().operations.push((step.to_owned(), description));
-        Ok(())
-    }
-
-    fn previewed(&self, preview: Preview) {
-        self.0.notes.lock().previews.push(preview);
-    }
-
-    fn requeue(&self) -> Option<Duration> {
-        self.0.notes.lock().requeue
-    }
-
-    fn is_orphaning(&self) -> bool {
-        is_orphaning(self.parent()) || self.0.watched.as_ref().is_some_and(|it| it.saw_orphaning)
-    }
-
-    async fn confirm_parent(&self, ask: bool) -> Result<()> {
-        let (parent, key) = (self.parent(), self.parent().key());
-        let is_current = if ask {
-            let kind = Kind::from(parent);
-            let now = self.cluster().read(&kind, key.namespace.as_deref(), &key.name).await?;
-            now.is_some_and(|now| {
-                (now.uid(), now.generation()) == (parent.uid(), parent.generation())
-                    && !now.is_terminating()
-            })
-        } else {
-            self.0.watched.as_ref().is_none_or(|watched| {
-                let now = watched.parents.get(key);
-                now.is_some_and(|now| now.uid() == parent.uid() && !now.is_terminating())
-            })
-        };
-        if is_current {
-            Ok(())
-        } else {
-            Err(RuntimeError::Stale(format!("reconcile {key}")).into())
-        }
     }
 }
 

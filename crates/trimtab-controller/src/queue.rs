@@ -123,6 +123,18 @@ impl<K: Clone + Eq + Hash> Queue<K> {
         self.changed.notify_one();
     }
 
+    /// Delays the routine entries that are ready, each to a random time of its own: `spacing` apart
+    /// on average, and all within `longest`. An event still calls each at once.
+    pub(crate) fn spread(&self, spacing: Duration, longest: Duration) {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        let routine = state.ready.split_off(&(Priority::Routine, 0));
+        let gaps = u32::try_from(routine.len().saturating_sub(1)).unwrap_or(u32::MAX);
+        let window = spacing.saturating_mul(gaps).min(longest).min(LONGEST_DELAY);
+        for key in routine.into_values() {
+            state.sleep(key, now + window.mul_f64(fastrand::f64()), Priority::Routine, now);
+        }
+    }
+
     /// How many entries are ready.
     pub(crate) fn depth(&self) -> usize {
         self.state.lock().ready.len()

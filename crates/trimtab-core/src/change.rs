@@ -67,6 +67,8 @@ pub struct Change {
     is_partial: bool,
     /// The rank that must be applied first, since the server refuses this change until then.
     deferred: Option<u8>,
+    /// The states of a thing outside the cluster, which is no object.
+    external: Option<Box<(Value, Value)>>,
 }
 
 impl Change {
@@ -98,6 +100,7 @@ impl Change {
             notes: Vec::new(),
             is_partial: false,
             deferred: None,
+            external: None,
         }
     }
 
@@ -209,11 +212,17 @@ impl Change {
             return String::new();
         }
         let (before, after) = self.sides();
-        diff::text(&self.key, before, after)
+        match self.external {
+            Some(_) => diff::of_states(&before, &after),
+            None => diff::text(&self.key, before, after),
+        }
     }
 
     /// The object before and after. Without a dry-run, only our own fields are compared.
     fn sides(&self) -> (Value, Value) {
+        if let Some(states) = &self.external {
+            return (**states).clone();
+        }
         let desired = self.desired.as_ref().filter(|_| self.action != Action::Delete);
         match (desired, &self.live, &self.outcome) {
             (None, live, _) => {
@@ -384,6 +393,11 @@ pub fn styled(change: &Change) -> String {
         _ => format!("{line}\n"),
     };
     format!("\x1b[1m{change}\x1b[0m\n{}", change.diff().lines().map(paint).collect::<String>())
+}
+
+/// The change of a thing outside the cluster from one state to another, with secrets hidden already.
+pub fn external(key: ObjectKey, action: Action, before: Value, after: Value) -> Change {
+    Change { external: Some((before, after).into()), ..Change::new(key, action, None, None) }
 }
 
 fn cannot_remove(fields: &[String], reason: &str) -> Option<String> {

@@ -18,8 +18,18 @@ pub(crate) fn text(key: &ObjectKey, mut before: Value, mut after: Value) -> Stri
     if [&before, &after].into_iter().any(|side| redact::is_meant_as_secret(key, side)) {
         (before, after) = redact::change(&before, &after);
     }
-    let (before, after) = (render(before), render(after));
-    let diff = TextDiff::from_lines(&before, &after);
+    lines(&render(before), &render(after))
+}
+
+/// The same for two values that are no objects.
+pub(crate) fn of_states(before: &Value, after: &Value) -> String {
+    let render =
+        |state: &Value| if state.is_null() { String::new() } else { yaml::to_string(state) };
+    lines(&render(before), &render(after))
+}
+
+fn lines(before: &str, after: &str) -> String {
+    let diff = TextDiff::from_lines(before, after);
     let mut out = String::new();
     for (index, hunk) in diff.grouped_ops(3).iter().enumerate() {
         if index > 0 {

@@ -19,8 +19,8 @@ pub mod applying {
 /// Updates a [`Change`](crate::Change) as it is planned and carried out.
 pub mod changes {
     pub use crate::change::{
-        add_note, adopt, cancel_delete, defer, deferred_until, held_because, note_restored_fields,
-        partly_done, record_stored, replan, require_replacement,
+        add_note, adopt, cancel_delete, defer, deferred_until, external, held_because,
+        note_restored_fields, partly_done, record_stored, replan, require_replacement,
     };
 }
 

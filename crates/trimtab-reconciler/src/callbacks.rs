@@ -7,7 +7,8 @@ use trimtab_controller::{Error, Preview, Result};
 use trimtab_core::{Change, Object, Plan};
 
 use crate::{
-    Context, Hooks, Parent, decide::outcome::Wanted, default_hook::is_written, hooks::NoHooks,
+    Context, Hooks, Parent, decide::outcome::Wanted, default_hook::is_written,
+    external::inventory::Record, hooks::NoHooks,
 };
 
 pub(crate) type Call<'a, T> = BoxFuture<'a, Result<T>>;
@@ -22,8 +23,16 @@ pub(crate) struct Callbacks<P, D> {
 
 pub(crate) struct StepCallbacks<P, D> {
     pub(crate) when: Option<When<P>>,
+    /// When its thing outside the cluster is kept.
+    pub(crate) keep_if: Option<When<P>>,
     pub(crate) set_status: Option<SetStatus<P, D>>,
     pub(crate) kind: Box<dyn StepKind<P, D>>,
+}
+
+impl<P, D> StepCallbacks<P, D> {
+    pub(crate) fn keeps(&self, parent: &P) -> bool {
+        self.keep_if.as_ref().is_some_and(|keeps| keeps(parent))
+    }
 }
 
 impl<P: Parent, D: Send + 'static> Callbacks<P, D> {
@@ -66,6 +75,12 @@ pub(crate) trait StepKind<P, D>: Send + Sync {
     /// Deletes one child of the step, in pruning or in a teardown.
     fn delete<'a>(&'a self, _: &'a Context<P, D>, _child: &'a Object) -> Call<'a, ()> {
         ready(Ok(())).boxed()
+    }
+
+    /// Deletes one thing outside the cluster, in pruning or in a teardown, and succeeds once it is
+    /// gone or not the parent's. A preview returns the delete.
+    fn remove<'a>(&'a self, _: &'a Context<P, D>, _thing: &'a Record) -> Call<'a, Option<Change>> {
+        ready(Ok(None)).boxed()
     }
 
     /// Whether the step has cleanup that the garbage collector cannot do.

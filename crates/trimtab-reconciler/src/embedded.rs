@@ -64,10 +64,15 @@ impl<P: Parent, D: Default + Send + 'static> Reconciler<P, D> {
     ///
     /// # Errors
     ///
-    /// If the steps are put together wrongly.
+    /// If the steps are put together wrongly, or one is [external](crate::external).
     pub fn embed(mut self, name: &str, client: Client) -> Result<Embedded<P, D>> {
         let manager = self.graph.manager.get_or_insert_with(|| name.to_owned()).clone();
         self.graph.check()?;
+        if self.graph.poll().is_some() {
+            return Err(Error::permanent(
+                "external steps cannot be embedded, as they need a finalizer; run them in an `Operator`",
+            ));
+        }
         // Beside a field manager any name is accepted, also one that no label can hold.
         let operator = if is_label_value(name) { name } else { &manager }.to_owned();
         let states = Mutex::new(States { by_uid: HashMap::new(), last_eviction: Instant::now() });

@@ -1,10 +1,10 @@
-use std::{fmt, marker::PhantomData};
+use std::{any::Any, fmt, marker::PhantomData};
 
 use trimtab_controller::{Pass, Result, internal::PassExt};
 use trimtab_core::Object;
 
 use crate::{
-    Child, Context, Handle, Parent,
+    Child, Context, Handle, Outputs, Parent,
     child::to_objects,
     graph::{Graph, StepId},
 };
@@ -28,6 +28,7 @@ pub struct Fixture<P, D = ()> {
     inputs: Vec<Object>,
     /// The children of each earlier step.
     steps: Vec<Vec<Object>>,
+    outputs: Vec<(usize, Box<dyn Any + Send>)>,
     own_children: Vec<Object>,
     data: PhantomData<fn() -> D>,
 }
@@ -43,6 +44,7 @@ impl<P: Parent, D: Default + Send + 'static> Fixture<P, D> {
             graph: Graph::new(),
             inputs: Vec::new(),
             steps: Vec::new(),
+            outputs: Vec::new(),
             own_children: Vec::new(),
             data: PhantomData,
         }
@@ -74,6 +76,13 @@ impl<P: Parent, D: Default + Send + 'static> Fixture<P, D> {
         Ok(Handle::new(StepId { graph: self.graph.id, index: self.steps.len() - 1 }))
     }
 
+    /// Stands in for an earlier [external](crate::external) step that has these outputs.
+    pub fn external<O: Send + 'static>(&mut self, outputs: O) -> Handle<Outputs<O>> {
+        self.outputs.push((self.steps.len(), Box::new(outputs)));
+        self.steps.push(Vec::new());
+        Handle::new(StepId { graph: self.graph.id, index: self.steps.len() - 1 })
+    }
+
     /// An object for [`own_children`](Context::own_children) to find.
     ///
     /// # Errors
@@ -98,6 +107,9 @@ impl<P: Parent, D: Default + Send + 'static> Fixture<P, D> {
         let cx = Context::new(self.graph.into(), self.parent, pass, Vec::new(), Default::default());
         for (step, children) in self.steps.into_iter().enumerate() {
             cx.published().set_children(Some(step), children);
+        }
+        for (step, outputs) in self.outputs {
+            cx.published().set_outputs(Some(step), outputs);
         }
         cx.published().set_children(None, self.own_children);
         Ok(cx)

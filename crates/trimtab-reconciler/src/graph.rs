@@ -19,6 +19,8 @@ use trimtab_core::{
 };
 use trimtab_runtime::{Kind, Policy};
 
+use crate::{Limits, external::inventory::Record};
+
 /// The step label of what the parent's delete hook makes.
 pub(crate) const TEARDOWN: &str = "teardown";
 
@@ -55,8 +57,18 @@ pub(crate) struct Node {
     pub(crate) inputs: Vec<Kind>,
     /// The RBAC that it needs besides that for its inputs and children.
     pub(crate) rules: Vec<PolicyRule>,
+    pub(crate) cluster_rules: Vec<PolicyRule>,
     pub(crate) makes_children: bool,
     pub(crate) children: ChildOptions,
+    pub(crate) external: Option<ExternalOptions>,
+}
+
+/// The options of a step that concern its thing outside the cluster.
+pub(crate) struct ExternalOptions {
+    pub(crate) kind: &'static str,
+    pub(crate) poll: Duration,
+    pub(crate) adopts: bool,
+    pub(crate) only_observes: bool,
 }
 
 /// How far a step must have come before a later one starts.
@@ -105,6 +117,7 @@ pub(crate) struct Graph {
     pub(crate) manager: Option<String>,
     pub(crate) former_managers: Vec<String>,
     pub(crate) finalizer: Option<String>,
+    pub(crate) limits: Limits,
 }
 
 impl Graph {
@@ -122,6 +135,7 @@ impl Graph {
             }
         }
         self.needs.rules.extend(node.rules.clone());
+        self.needs.cluster_rules.extend(node.cluster_rules.clone());
         self.needs.children.extend(node.children.kinds.clone());
         self.needs.inputs.extend(node.inputs.clone());
         self.steps.push(node);
@@ -138,6 +152,26 @@ impl Graph {
         self.steps.iter().position(|step| {
             child.label(names::STEP) == Some(&step.name) && step.children.declares(child.key())
         })
+    }
+
+    /// The steps that keep things of this kind outside the cluster.
+    pub(crate) fn steps_of_kind(&self, kind: &str) -> impl Iterator<Item = usize> {
+        let is_of_kind =
+            move |at: &usize| self.steps[*at].external.as_ref().is_some_and(|it| it.kind == kind);
+        (0..self.steps.len()).filter(is_of_kind)
+    }
+
+    /// The step that a record names, or else one that makes things of its kind.
+    pub(crate) fn step_of_thing(&self, thing: &Record) -> Option<usize> {
+        let steps = || self.steps_of_kind(&thing.kind);
+        let makes =
+            |at: &usize| self.steps[*at].external.as_ref().is_some_and(|it| !it.only_observes);
+        steps().find(|at| self.steps[*at].name == thing.step).or_else(|| steps().find(makes))
+    }
+
+    /// The shortest period at which a step polls.
+    pub(crate) fn poll(&self) -> Option<Duration> {
+        self.steps.iter().filter_map(|step| Some(step.external.as_ref()?.poll)).min()
     }
 
     /// Whether `child` is marked to be kept, or its step has come to keep its children.
@@ -187,6 +221,9 @@ impl Graph {
                     "step {name} has `.if_served()` and several kinds; give each a step of its own"
                 ));
             }
+            if node.external.as_ref().is_some_and(|it| it.poll.is_zero() || it.kind.is_empty()) {
+                return fail(format!("step {name} needs a KIND, and a poll period above 0"));
+            }
             if after.iter().any(|(before, _)| before.graph != self.id) {
                 return fail(format!(
                     "step {name} comes after a step of another reconciler; add both to one"
@@ -206,15 +243,6 @@ impl Graph {
             )),
             None => Ok(()),
         }
-    }
-}
-
-pub(crate) fn policy_rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
-    PolicyRule {
-        api_groups: Some(vec![group.to_owned()]),
-        resources: Some(vec![resource.to_owned()]),
-        verbs: verbs.iter().map(|verb| (*verb).to_owned()).collect(),
-        ..PolicyRule::default()
     }
 }
 

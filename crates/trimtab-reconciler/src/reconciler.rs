@@ -1,14 +1,17 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use serde_json::Value;
-use trimtab_controller::{Component, Controller, Needs, Pass, Reconcile, Result, Trigger, Typed};
+use trimtab_controller::{
+    Component, Controller, Needs, Pass, Reconcile, Result, Trigger, Typed,
+    internal::{policy_rule, polling},
+};
 use trimtab_core::Readiness;
 use trimtab_runtime::Kind;
 
 use crate::{
-    Child, Handle, Hooks, Parent, StepSpec,
+    Child, Handle, Hooks, Limits, Parent, StepSpec,
     callbacks::Callbacks,
-    graph::{Graph, policy_rule, readiness_rule},
+    graph::{Graph, readiness_rule},
     pass::{self, State},
 };
 
@@ -136,6 +139,12 @@ impl<P: Parent, D: Default + Send + 'static> Reconciler<P, D> {
         self
     }
 
+    /// How hard its [external](crate::external) steps may call each outside system.
+    pub fn limits(&mut self, limits: Limits) -> &mut Self {
+        self.graph.limits = limits;
+        self
+    }
+
     /// A handle that queues parents from outside Kubernetes.
     pub fn trigger(&self) -> Trigger {
         self.trigger.clone()
@@ -156,8 +165,10 @@ impl<P, D> fmt::Debug for Reconciler<P, D> {
 
 impl<P: Parent, D: Default + Send + 'static> From<Reconciler<P, D>> for Component {
     fn from(reconciler: Reconciler<P, D>) -> Self {
+        let poll = reconciler.graph.poll();
         let steps = Steps { graph: reconciler.graph.into(), callbacks: reconciler.callbacks };
         let controller = Controller::new(steps).triggered_by(reconciler.trigger);
+        let controller = poll.into_iter().fold(controller, polling);
         reconciler.timeout.into_iter().fold(controller, Controller::pass_timeout).into()
     }
 }

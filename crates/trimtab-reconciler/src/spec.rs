@@ -5,18 +5,19 @@ use k8s_openapi::api::{
     core::v1::{PersistentVolumeClaim, Pod},
 };
 use kube::api::DynamicObject;
-use trimtab_controller::{Result, Typed};
+use trimtab_controller::{Result, Typed, internal::policy_rule};
 use trimtab_core::{Lifetime, Mode, Readiness};
 use trimtab_runtime::{Depth, Kind};
 
 use crate::{
-    Child, Context, Handle, IntoStep, Parent, PodHooks, Step,
+    Child, Context, External, Handle, IntoStep, Outputs, Parent, PodHooks, Step,
     callbacks::{Revise, StepCallbacks, StepKind},
     child::{parse, sealed::HasKind},
-    graph::{ChildOptions, Node, Until, policy_rule, readiness_rule},
+    graph::{ChildOptions, ExternalOptions, Node, Until, readiness_rule},
     pass::{
         action::ActionStep,
         children::{ChildStep, has_on_diff},
+        external::{ExternalStep, records::CLUSTER_NAMESPACE},
         generate::Generator,
         stateful::{grow::GrowClaims, restart::Restart, scale_down::ScaleDown},
     },
@@ -82,6 +83,40 @@ where
     StepSpec::new(Node::new(name, None), ActionStep(run))
 }
 
+/// Names a step that keeps one thing outside the cluster: it is created, repaired, and deleted with
+/// its parent or once it is no longer desired. The step observes it in every pass.
+///
+/// # Guarantees
+///
+/// The finalizer, and what it takes to find the thing again, are stored on the parent before the
+/// thing is created. Only a thing with the parent's mark is updated or deleted.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use trimtab_reconciler::{External, Parent, Reconciler, external};
+/// # fn wire<P: Parent>(app: &mut Reconciler<P>, buckets: impl External<P>) {
+/// app.add(external("assets", buckets).poll(Duration::from_secs(60)).keep());
+/// # }
+/// ```
+pub fn external<P: Parent, D: Send + 'static, E: External<P, D>>(
+    name: &str,
+    thing: E,
+) -> StepSpec<P, D, Outputs<E::Outputs>> {
+    let mut node = Node::new(name, None);
+    let poll = Duration::from_secs(300);
+    node.external =
+        Some(ExternalOptions { kind: E::KIND, poll, adopts: false, only_observes: false });
+    // The uid of a Namespace goes into the marks.
+    let mut rule = policy_rule("", "namespaces", &["get"]);
+    if Kind::of::<P>().is_cluster_scoped() {
+        rule.resource_names = Some(vec![CLUSTER_NAMESPACE.into()]);
+        node.cluster_rules.push(rule);
+    } else {
+        node.rules.push(rule);
+    }
+    StepSpec::new(node, ExternalStep(thing))
+}
+
 /// Names a step that evicts the outdated Pods of the `OnDelete` StatefulSets of the step `sets`, one
 /// at a time. It is ready when all are up to date and healthy.
 ///
@@ -118,7 +153,8 @@ pub struct StepSpec<P, D, K> {
 
 impl<P, D, K> StepSpec<P, D, K> {
     fn new(node: Node, kind: impl StepKind<P, D> + 'static) -> Self {
-        let callbacks = StepCallbacks { when: None, set_status: None, kind: Box::new(kind) };
+        let callbacks =
+            StepCallbacks { when: None, keep_if: None, set_status: None, kind: Box::new(kind) };
         Self { node, callbacks, child: PhantomData }
     }
 
@@ -136,7 +172,7 @@ impl<P, D, K> StepSpec<P, D, K> {
         self
     }
 
-    /// Runs only while `condition` holds. Otherwise its children are pruned.
+    /// Runs only while `condition` holds. Otherwise its children, or its thing, are pruned.
     pub fn when(mut self, condition: impl Fn(&P) -> bool + Send + Sync + 'static) -> Self {
         self.callbacks.when = Some(Box::new(condition));
         self
@@ -316,6 +352,50 @@ impl<P: Parent, D: Send + 'static> StepSpec<P, D, DynamicObject> {
     /// Grows the claims of the StatefulSets among its children, as a step of that kind can.
     pub fn grow_claims(self) -> Self {
         self.growing_claims()
+    }
+}
+
+impl<P: Parent, D: Send + 'static, O: Clone + 'static> StepSpec<P, D, Outputs<O>> {
+    /// How often its thing is observed when nothing else calls for a pass; every five minutes by
+    /// default, less up to a tenth.
+    pub fn poll(self, period: Duration) -> Self {
+        self.with_external(|options| options.poll = period)
+    }
+
+    /// Never deletes its thing. A parent re-created under the same name takes it back.
+    pub fn keep(self) -> Self {
+        self.keep_if(|_| true)
+    }
+
+    /// The same, if `condition` holds when the thing would be deleted.
+    pub fn keep_if(mut self, condition: impl Fn(&P) -> bool + Send + Sync + 'static) -> Self {
+        self.callbacks.keep_if = Some(Box::new(condition));
+        self
+    }
+
+    /// Takes over an existing thing that has no parent's mark.
+    pub fn adopt(self) -> Self {
+        self.with_external(|options| options.adopts = true)
+    }
+
+    /// Only reads its thing, whoever's it is, and waits while there is none.
+    pub fn observe_only(self) -> Self {
+        self.with_external(|options| options.only_observes = true)
+    }
+
+    /// Sets fields of the parent's status from the step's outputs, at the end of every pass that
+    /// has observed its thing.
+    pub fn set_status(mut self, edit: impl Fn(&mut P::Status, &O) + Send + Sync + 'static) -> Self {
+        self.callbacks.set_status = Some(Box::new(move |cx, _| {
+            let outputs = cx.published().outputs(cx.step());
+            outputs.map_or(Ok(()), |outputs| cx.set_status(|status| edit(status, &outputs)))
+        }));
+        self
+    }
+
+    fn with_external(mut self, edit: impl FnOnce(&mut ExternalOptions)) -> Self {
+        self.node.external.as_mut().map(edit);
+        self
     }
 }
 

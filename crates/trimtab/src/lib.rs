@@ -41,8 +41,9 @@ pub use trimtab_core::{self as core, Action, Change, Mode, Object, ObjectKey, Pl
 pub use trimtab_provider as provider;
 #[cfg(feature = "reconciler")]
 pub use trimtab_reconciler::{
-    self as reconciler, Context, Fixture, Handle, Hooks, PodHooks, Reconciler, Step, action,
-    restart_pods, roll_on_config, roll_on_secret, step,
+    self as reconciler, Context, External, Fixture, FoundBy, Handle, Hidden, Hooks, Limits,
+    Observed, Outputs, PodHooks, Reconciler, Step, Thing, action, external, restart_pods,
+    roll_on_config, roll_on_secret, step,
 };
 pub use trimtab_runtime::{self as runtime, Kind};
 #[cfg(feature = "syncer")]
@@ -57,8 +58,8 @@ pub mod prelude {
     pub use crate::Operator;
     #[cfg(feature = "reconciler")]
     pub use crate::{
-        Context, Handle, Hooks, PodHooks, Reconciler, Step, action, restart_pods, roll_on_config,
-        roll_on_secret, step,
+        Context, External, Handle, Hooks, PodHooks, Reconciler, Step, action, external,
+        restart_pods, roll_on_config, roll_on_secret, step,
     };
     pub use crate::{Kind, Object, Plan, Readiness};
 }

@@ -17,6 +17,7 @@ use crate::{
     events::emit,
     metrics::{CHANGES, PASSES},
     pass::Notes,
+    pass_ext::PassExt,
     queue::{Next, Priority},
     report::{self, Extent, NewCondition, clip, is_paused},
     tasks::PANICKED,
@@ -52,12 +53,18 @@ impl History {
         let is_routine = |error: &Error| error.is_stale() && failures < STALE_PASSES;
 
         let mut error = result.err();
-        let is_reported =
-            error.as_ref().map_or(!pass.parent().is_terminating(), |error| !is_routine(error));
+        let is_observed =
+            parent.value()["status"]["observedGeneration"].as_i64() == parent.generation();
+        let has_no_news = |error: &Error| {
+            notes.is_deferred && error.is_wait() && is_observed && notes.changes.is_empty()
+        };
+        let is_reported = error.as_ref().map_or(!pass.parent().is_terminating(), |error| {
+            !is_routine(error) && !has_no_news(error)
+        });
         let mut was_stored = false;
         if is_reported {
             match self.write_status(shared, &parent, &mut notes, error.as_ref()).await {
-                Ok(false) => was_stored = shared.writes_conditions,
+                Ok(false) => was_stored = shared.writes_conditions && !notes.is_unclaimed,
                 Ok(true) => {
                     for (reason, note) in &notes.announcements {
                         emit(env, &parent, "Normal", reason, note).await;
@@ -81,7 +88,13 @@ impl History {
 
         count(shared, error.as_ref(), notes.requeue.is_some(), start);
         let changes = notes.changes.iter().map(|(_, change)| change);
-        self.pace.next(error.as_ref(), changes, notes.requeue, env.resync)
+        let resync = notes.poll.map_or(env.resync, |poll| poll.min(env.resync));
+        let mut next = self.pace.next(error.as_ref(), changes, notes.requeue, resync);
+        // A system that is back is noticed within one poll, however long it was away.
+        if let Some((delay, _)) = next.timer.as_mut().filter(|_| notes.poll.is_some()) {
+            *delay = (*delay).min(resync.mul_f64(1.0 - fastrand::f64() / 10.0));
+        }
+        next
     }
 
     /// Returns whether there was anything to write.
@@ -92,7 +105,7 @@ impl History {
         notes: &mut Notes,
         error: Option<&Error>,
     ) -> Result<bool> {
-        let (conditions, extent) = if !shared.writes_conditions {
+        let (conditions, extent) = if !shared.writes_conditions || notes.is_unclaimed {
             (Vec::new(), Extent::FieldsOnly)
         } else if is_paused(parent) {
             let message = format!("remove the annotation {} to resume", names::PAUSED);

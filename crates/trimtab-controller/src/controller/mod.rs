@@ -25,6 +25,16 @@ pub struct Controller<R> {
     reconcile: Arc<R>,
     trigger: Trigger,
     timeout: Duration,
+    poll: Option<Duration>,
+}
+
+/// How far apart the first passes of a controller that polls are, on average.
+const START_SPACING: Duration = Duration::from_millis(100);
+
+/// Says that the controller's passes poll outside systems, at most this far apart. Its first passes
+/// over unchanged parents are then spread over up to one such period.
+pub fn polling<R>(controller: Controller<R>, period: Duration) -> Controller<R> {
+    Controller { poll: Some(period), ..controller }
 }
 
 impl<R: Reconcile> Controller<R> {
@@ -34,6 +44,7 @@ impl<R: Reconcile> Controller<R> {
             reconcile: Arc::new(reconcile),
             trigger: Trigger::default(),
             timeout: Duration::from_secs(300),
+            poll: None,
         }
     }
 
@@ -77,12 +88,18 @@ impl<R: Reconcile> Run for Controller<R> {
         }
 
         let (queue, metrics) = (&worker.shared.queue, &worker.shared.metrics);
+        if let Some(period) = self.poll {
+            queue.spread(START_SPACING, period);
+        }
+        let mut parked = worker.shared.parked.subscribe();
         let _workers = GaugeShare::new(&metrics.workers, env.concurrency);
         let mut depth = GaugeShare::new(&metrics.depth, 0);
         let mut passes = JoinSet::new();
         loop {
             depth.set(queue.depth());
             let running = passes.len();
+            // Each outside system bounds its own, so that one which hangs takes no others' turns.
+            let working = running.saturating_sub(*parked.borrow_and_update());
             // One pass needs no shared thread, so controllers that hang hold up no other.
             let next = async {
                 let thread = if running == 0 { None } else { env.tasks.shared_thread().await };
@@ -92,11 +109,12 @@ impl<R: Reconcile> Run for Controller<R> {
                 biased;
                 () = env.tasks.stopping() => break,
                 Some(_) = passes.join_next() => {}
-                (thread, (key, waited)) = next, if running < env.concurrency => {
+                (thread, (key, waited)) = next, if working < env.concurrency => {
                     metrics.adds.inc();
                     metrics.queue_time.observe(waited.as_secs_f64());
                     passes.spawn(env.tasks.track(worker.clone().serve(key, thread)));
                 }
+                _ = parked.changed(), if working >= env.concurrency => {}
                 // Keeps the depth current while no pass can start.
                 () = tokio::time::sleep(Duration::from_secs(1)), if running > 0 => {}
             }

@@ -32,6 +32,8 @@ pub(super) struct Shared {
     pub(super) children: Vec<Store>,
     pub(super) queue: Arc<Queue<ObjectKey>>,
     pub(super) metrics: ControllerMetrics,
+    /// How many passes wait for an outside system.
+    pub(super) parked: tokio::sync::watch::Sender<usize>,
     pub(super) writers: RandomState,
     /// The uids of the parents that were seen with the `orphan` finalizer and still exist.
     pub(super) orphaning: Mutex<HashSet<String>>,

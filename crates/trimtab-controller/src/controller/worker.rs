@@ -86,6 +86,7 @@ impl<R: Reconcile> Worker<R> {
             children: child_kinds(&needs).iter().map(|kind| env.children(kind)).collect(),
             queue: Arc::new(Queue::new()),
             metrics: ControllerMetrics::new(&env.metrics, &name),
+            parked: Default::default(),
             writers: RandomState::new(),
             orphaning: Mutex::default(),
             env,
@@ -180,6 +181,7 @@ impl<R: Reconcile> Worker<R> {
             children: children.clone(),
             writer: self.shared.writer(&key),
             gate: env.gate.clone(),
+            parked: self.shared.parked.clone(),
             leaving: !parent.is_terminating()
                 && !is_paused(&parent)
                 && parents.membership(&parent) == Membership::Leaving,

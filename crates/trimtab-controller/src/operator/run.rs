@@ -192,8 +192,7 @@ impl Operator {
 
 /// The environment of the webhooks. They outlast the operator's tasks, and write without the Lease.
 fn server_env(direct: &Kubernetes, env: &Env) -> Env {
-    let gate = Gate::closed();
-    gate.open(None);
+    let gate = Gate::opened();
     let client = gate.guard(direct.client().clone(), env.metrics.clone());
     Env {
         cluster: trimtab_runtime::internal::with_client(direct, client),

@@ -213,14 +213,14 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     }
 
     fn options(&self) -> Option<&ChildOptions> {
-        Some(&self.graph().steps[self.step?].children)
+        Some(&self.node()?.children)
     }
 
     pub(crate) fn policy(&self) -> Policy {
         self.options().map_or_else(Policy::default, |options| options.policy.clone())
     }
 
-    fn step_name(&self) -> &str {
+    pub(crate) fn step_name(&self) -> &str {
         let other = if self.pass().parent().is_terminating() { TEARDOWN } else { PRUNE };
         self.step.map_or(other, |step| &self.graph().steps[step].name)
     }
@@ -284,7 +284,11 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         let live = shared.live.iter().filter(|store| wanted(store.kind())).cloned().collect();
         let convergence =
             Convergence::new(pass.cluster().clone(), shared.owner.clone(), live, policy);
-        with_memory(convergence, shared.memory.clone(), pass.children().map(|(_, writer)| writer))
+        with_memory(
+            convergence,
+            shared.memory.dry_runs.clone(),
+            pass.children().map(|(_, writer)| writer),
+        )
     }
 }
 

@@ -10,10 +10,14 @@ use kube::{Client, core::ObjectMeta};
 use parking_lot::{Mutex, MutexGuard};
 use trimtab_controller::{Error, Pass, Result, internal::PassExt};
 use trimtab_core::{ObjectKey, Owner};
-use trimtab_runtime::{Store, internal::SharedMemory};
+use trimtab_runtime::Store;
 
 use self::published::Published;
-use crate::{Parent, graph::Graph};
+use crate::{
+    Parent,
+    graph::{Graph, Node},
+    pass::Memory,
+};
 
 /// One pass, as one step or the parent's hooks see it. Cloning it is cheap.
 ///
@@ -42,7 +46,7 @@ struct Shared<P, D> {
     pass: Pass,
     owner: Owner,
     live: Vec<Store>,
-    memory: SharedMemory,
+    memory: Arc<Memory>,
     data: Mutex<D>,
     published: Mutex<Published>,
 }
@@ -62,6 +66,8 @@ pub(crate) struct Notes {
     pub(crate) has_performed: bool,
     /// The children that `apply` may replace although the step has no `replace()`.
     pub(crate) replaceable: HashSet<ObjectKey>,
+    /// Whether its thing outside the cluster stays when the parent goes.
+    pub(crate) is_kept: bool,
     /// In a preview: `plan` was not allowed to dry-run.
     pub(crate) is_local: bool,
 }
@@ -73,7 +79,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         parent: P,
         pass: Pass,
         live: Vec<Store>,
-        memory: SharedMemory,
+        memory: Arc<Memory>,
     ) -> Self
     where
         D: Default,
@@ -214,6 +220,14 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
 
     pub(crate) fn graph(&self) -> &Graph {
         &self.shared.graph
+    }
+
+    pub(crate) fn node(&self) -> Option<&Node> {
+        self.graph().steps.get(self.step?)
+    }
+
+    pub(crate) fn memory(&self) -> &Memory {
+        &self.shared.memory
     }
 
     pub(crate) fn owner(&self) -> &Owner {

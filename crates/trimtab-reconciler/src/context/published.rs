@@ -1,4 +1,7 @@
-use std::collections::{HashMap, HashSet};
+use std::{
+    any::Any,
+    collections::{HashMap, HashSet},
+};
 
 use trimtab_core::{Object, ObjectKey, Plan};
 
@@ -10,6 +13,8 @@ pub(crate) struct Published {
     /// The live children of the steps that have been applied or are switched off.
     /// `None` is the step that a [`Fixture`](crate::Fixture) stands in for.
     children: HashMap<Option<usize>, Vec<Object>>,
+    /// What the external steps have observed.
+    outputs: HashMap<Option<usize>, Box<dyn Any + Send>>,
     /// The children of which some change is not applied yet.
     pub(crate) held: HashSet<ObjectKey>,
     /// In a preview: what each step would apply.
@@ -29,6 +34,14 @@ impl Published {
 
     pub(crate) fn set_children(&mut self, step: Option<usize>, children: Vec<Object>) {
         self.children.insert(step, children);
+    }
+
+    pub(crate) fn set_outputs(&mut self, step: Option<usize>, outputs: Box<dyn Any + Send>) {
+        self.outputs.insert(step, outputs);
+    }
+
+    pub(crate) fn outputs<O: Any + Clone>(&self, step: Option<usize>) -> Option<O> {
+        self.outputs.get(&step)?.downcast_ref().cloned()
     }
 
     pub(super) fn children(&self, step: Option<usize>) -> Option<Vec<Object>> {

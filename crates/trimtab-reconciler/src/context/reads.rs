@@ -3,7 +3,7 @@ use trimtab_controller::{Error, Result, Typed, internal::PassExt};
 use trimtab_core::{Object, internal::ownership::is_restored, names};
 use trimtab_runtime::{Kind, internal::owned_or_restored};
 
-use crate::{Child, Context, Handle, Parent, child::parse};
+use crate::{Child, Context, Handle, Outputs, Parent, child::parse};
 
 /// Reading. Whatever `get` and `list` read, found or not, reconciles the parent again when it
 /// changes. Their kinds must be declared with [`reads`](crate::StepSpec::reads).
@@ -74,6 +74,24 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     ///
     /// If this step does not come [`after`](crate::StepSpec::after) that one.
     pub async fn children<K: Child>(&self, step: Handle<K>) -> Result<Vec<K>> {
+        parse(&self.live_children(self.earlier(step, "children")?).await?)
+    }
+
+    /// What an earlier [external](crate::external) step has observed of its thing in this pass.
+    ///
+    /// # Errors
+    ///
+    /// If this step does not come [`after`](crate::StepSpec::after) that one. It waits while there
+    /// is no such thing, as in the `plan` of its create.
+    pub fn outputs<O: Clone + 'static>(&self, step: Handle<Outputs<O>>) -> Result<O> {
+        let index = self.earlier(step, "outputs")?;
+        let name = self.graph().steps.get(index).map_or("", |node| &node.name);
+        let outputs = self.published().outputs(Some(index));
+        outputs.ok_or_else(|| Error::wait(format!("step {name} has no outputs yet")))
+    }
+
+    /// The index of a step whose children or outputs this one may read.
+    fn earlier<K>(&self, step: Handle<K>, what: &str) -> Result<usize> {
         let (graph, index) = (self.graph(), step.id.index);
         if step.id.graph != graph.id {
             return Err(Error::permanent(
@@ -83,10 +101,10 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         if self.step.is_some_and(|own| own != index && !graph.follows(own, index)) {
             let other = &graph.steps[index].name;
             return Err(Error::permanent(format!(
-                "it reads the children of step {other}; add `.after({other})`"
+                "it reads the {what} of step {other}; add `.after({other})`"
             )));
         }
-        parse(&self.live_children(index).await?)
+        Ok(index)
     }
 
     /// This step's own live children, by namespace and name, as its last write left them. A child

@@ -2,6 +2,7 @@
 
 pub(crate) mod apply;
 pub(crate) mod deadline;
+pub(crate) mod external;
 pub(crate) mod growth;
 pub(crate) mod outcome;
 pub(crate) mod pods;

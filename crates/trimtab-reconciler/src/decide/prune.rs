@@ -6,7 +6,10 @@ use trimtab_core::{Object, ObjectKey, Owner};
 use trimtab_runtime::Kind;
 
 use super::outcome::{Outcome, StepState};
-use crate::graph::{ChildOptions, Graph};
+use crate::{
+    external::inventory::Record,
+    graph::{ChildOptions, Graph},
+};
 
 pub(crate) struct Pruning<'a> {
     graph: &'a Graph,
@@ -23,6 +26,18 @@ impl<'a> Pruning<'a> {
     /// Whether a live child that is provably the owner's is deleted.
     pub(crate) fn deletes(&self, owner: &Owner, child: &Object) -> bool {
         !(self.is_wanted(child.key()) || self.graph.keeps(owner, child) || self.is_in_use(child))
+    }
+
+    /// Whether a recorded thing outside the cluster is no longer desired. No step of its kind may
+    /// still come to desire it.
+    pub(crate) fn drops(&self, thing: &Record) -> bool {
+        let is_complete = |step: usize| self.outcomes[step].wanted.is_complete;
+        !self.is_wanted(&thing.identity()) && self.graph.steps_of_kind(&thing.kind).all(is_complete)
+    }
+
+    /// Whether the successor of a step's dropped thing is ready, and nothing uses the old one.
+    pub(crate) fn has_moved_on(&self, step: usize) -> bool {
+        self.outcomes[step].is_ready() && !self.is_used_later(step)
     }
 
     /// The part of [`deletes`](Self::deletes) that is known without parsing the child.
@@ -48,7 +63,10 @@ impl<'a> Pruning<'a> {
     /// Until the steps after its own are applied and ready, their old Pods may still use a
     /// replaced child. A step whose failure was swallowed is ready, and may not be applied.
     fn is_in_use(&self, child: &Object) -> bool {
-        let Some(step) = self.graph.step_of(child) else { return false };
+        self.graph.step_of(child).is_some_and(|step| self.is_used_later(step))
+    }
+
+    fn is_used_later(&self, step: usize) -> bool {
         let mut outcomes = self.outcomes.iter().enumerate();
         outcomes.any(|(later, outcome)| {
             !(outcome.is_ready() && outcome.wanted.is_complete) && self.graph.follows(later, step)

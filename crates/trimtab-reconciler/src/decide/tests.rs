@@ -251,12 +251,36 @@ fn a_teardown_takes_the_steps_in_reverse_and_waits_for_each() {
     ];
     for (case, left, handled, expected) in cases {
         let handled = children(handled).iter().map(|child| child.key().clone()).collect();
-        let next = match teardown::next(&graph(), children(left), &handled) {
-            Next::Delete(children) => format!("delete {}", names_of(&children)),
-            Next::WaitFor(child) => format!("wait for {}", child.name),
-            Next::RemoveFinalizers => "finish".into(),
-        };
-        assert_eq!(next, expected, "{case}");
+        assert_eq!(
+            shown(teardown::next(&graph(), children(left), &[], &handled)),
+            expected,
+            "{case}"
+        );
+    }
+}
+
+fn shown(next: Next) -> String {
+    match next {
+        Next::Delete(children) => format!("delete {}", names_of(&children)),
+        Next::DeleteThings(step) => format!("delete the things of {}", graph().steps[step].name),
+        Next::WaitFor(child) => format!("wait for {}", child.name),
+        Next::RemoveFinalizers => "finish".into(),
+    }
+}
+
+#[test]
+fn things_outside_the_cluster_take_their_turns_among_the_children() {
+    for (left, with_things, expected) in [
+        (&["config", "web"][..], &[1][..], "delete web"),
+        (&["config", "web terminating"], &[1], "wait for web"),
+        (&["config"], &[1], "delete the things of gate"),
+        (&[], &[0, 2, 1], "delete the things of web"),
+        (&["teardown far"], &[0], "delete the things of config"),
+    ] {
+        assert_eq!(
+            shown(teardown::next(&graph(), children(left), with_things, &Default::default())),
+            expected
+        );
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod action;
 pub(crate) mod children;
+pub(crate) mod external;
 pub(crate) mod generate;
 mod prune;
 mod schedule;
@@ -18,7 +19,7 @@ use trimtab_controller::{
 use trimtab_core::Owner;
 use trimtab_runtime::Convergence;
 
-pub(crate) use self::step::State;
+pub(crate) use self::step::{Memory, State};
 use crate::{
     Context, Parent,
     callbacks::Callbacks,
@@ -71,11 +72,13 @@ pub(crate) async fn run<P: Parent, D: Default + Send + 'static>(
         for (index, step) in callbacks.steps.iter().enumerate() {
             if let Some(set_status) = &step.set_status {
                 let children = cx.live_children(index).await;
-                errors.extend(children.and_then(|children| set_status(cx, &children)).err());
+                errors.extend(
+                    children.and_then(|it| set_status(&cx.for_step(Some(index)), &it)).err(),
+                );
             }
         }
         if errors.is_empty() {
-            state.memory.retain(|key| cx.published().is_claimed(key));
+            state.memory.dry_runs.retain(|key| cx.published().is_claimed(key));
             if !cx.is_preview() {
                 callbacks.hooks.on_success(cx).await?;
             }

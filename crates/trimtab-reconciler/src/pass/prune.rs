@@ -10,6 +10,7 @@ use trimtab_core::{
 };
 use trimtab_runtime::internal::{delete_in_order, spare};
 
+use super::external::records;
 use crate::{
     Context, Parent,
     callbacks::Callbacks,
@@ -30,15 +31,27 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
     if plan.has_changes() {
         spare(&cx.convergence(|_| true), &mut plan).await?;
     }
+    let mut things = records::all(cx)?;
+    things.retain(|(_, thing)| pruning.drops(thing));
     if cx.is_preview() {
+        // Later steps may wait only for the outputs of a successor that is not made here.
+        let removed = records::remove_all(cx, callbacks, &things, &mut plan).await;
         preview(cx, PRUNE, plan, outcomes.iter().any(|outcome| outcome.is_provisional));
-    } else if plan.has_changes() {
-        // The spec that dropped these children may have been reverted already.
+        return removed;
+    }
+    // They go in reverse order of their steps, so one that has to wait holds back the rest.
+    let is_due =
+        |(step, _): &(Option<usize>, _)| step.is_none_or(|step| pruning.has_moved_on(step));
+    things.truncate(things.iter().take_while(|it| is_due(it)).count());
+    if plan.has_changes() || !things.is_empty() {
+        // The spec that dropped these may have been reverted already.
         cx.pass().confirm_parent(true).await?;
+    }
+    if plan.has_changes() {
         let children = plan.with(Action::Delete).filter_map(Change::live).cloned().collect();
         delete(cx, callbacks, children).await?;
     }
-    Ok(())
+    records::remove_all(cx, callbacks, &things, &mut plan).await
 }
 
 /// Names the objects that no step desires and that stay because they are not provably ours. The

@@ -57,6 +57,7 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
             if can_start {
                 let is_provisional = earlier().any(|(outcome, _)| outcome.is_provisional);
                 let (cx, kind) = (cx.for_step(Some(index)), &*callbacks.steps[index].kind);
+                cx.notes().is_kept = callbacks.steps[index].keeps(cx.parent());
                 let run =
                     async move { (index, step::run(&cx, node, kind, state, is_provisional).await) };
                 running.push(run.instrument(tracing::info_span!("step", step = node.name)));

@@ -1,5 +1,7 @@
 //! One step in one pass: what is the same for every kind of step.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use trimtab_controller::{
@@ -22,8 +24,15 @@ use crate::{
 /// What is kept about one parent between passes. Losing it costs a request or restarts a clock.
 #[derive(Default)]
 pub(crate) struct State {
-    pub(super) memory: SharedMemory,
+    pub(super) memory: Arc<Memory>,
     deadlines: Mutex<Deadlines>,
+}
+
+/// The part of that which a [`Context`] has.
+#[derive(Default)]
+pub(crate) struct Memory {
+    pub(crate) dry_runs: SharedMemory,
+    pub(crate) external: super::external::Memory,
 }
 
 /// `is_provisional` is whether the outcome of an earlier step is.

@@ -6,11 +6,11 @@ use trimtab_controller::{Result, internal::PassExt};
 use trimtab_core::{Change, Plan};
 use trimtab_runtime::internal::spare;
 
-use super::prune;
+use super::{external::records, prune};
 use crate::{
     Context, Parent,
     callbacks::Callbacks,
-    decide::teardown::{Next, next, to_delete},
+    decide::teardown::{Next, leaves_all, next, to_delete},
     graph::TEARDOWN,
 };
 
@@ -19,16 +19,29 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
     callbacks: &Callbacks<P, D>,
     finalizers: &[String],
 ) -> Result<()> {
+    cx.graph().poll().into_iter().for_each(|period| cx.pass().poll_within(period));
+    let mut things = records::all(cx)?;
+    if !things.is_empty() {
+        let children = cx.convergence(|_| true).owned(|_| false).await?;
+        things.retain(|_| !leaves_all(cx.owner(), cx.pass().is_orphaning(), &children));
+    }
     if cx.is_preview() {
-        prune::preview(cx, TEARDOWN, deletes_left(cx).await?, true);
-        return Ok(());
+        let mut plan = deletes_left(cx).await?;
+        let removed = records::remove_all(cx, callbacks, &things, &mut plan).await;
+        prune::preview(cx, TEARDOWN, plan, true);
+        return removed;
     }
     callbacks.hooks.delete(cx).await?;
 
     let mut handled = HashSet::new();
     loop {
         let left = deletes_left(cx).await?.changed().filter_map(Change::live).cloned().collect();
-        match next(cx.graph(), left, &handled) {
+        let with_things = Vec::from_iter(things.iter().filter_map(|(step, _)| *step));
+        match next(cx.graph(), left, &with_things, &handled) {
+            Next::DeleteThings(step) => {
+                let due = Vec::from_iter(things.extract_if(.., |(of, _)| *of == Some(step)));
+                records::remove_all(cx, callbacks, &due, &mut Plan::default()).await?;
+            }
             Next::Delete(children) => {
                 handled.extend(children.iter().map(|child| child.key().clone()));
                 prune::delete(cx, callbacks, children).await?;
@@ -37,6 +50,8 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
             Next::RemoveFinalizers => break,
         }
     }
+    // Those of steps that no longer exist.
+    records::remove_all(cx, callbacks, &things, &mut Plan::default()).await?;
     for finalizer in finalizers {
         cx.pass().remove_finalizer(finalizer).await?;
     }

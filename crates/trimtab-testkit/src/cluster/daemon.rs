@@ -34,7 +34,16 @@ impl Daemon {
     ///
     /// If it is not there and cannot be installed.
     pub async fn install(name: &'static str) -> Result<Self> {
-        let program = (in_background(move |sources| sources.locate_program(name, name)).await)
+        Self::install_from(name, name).await
+    }
+
+    /// The same, for a program whose package has another name.
+    ///
+    /// # Errors
+    ///
+    /// If it is not there and cannot be installed.
+    pub async fn install_from(name: &'static str, package: &'static str) -> Result<Self> {
+        let program = (in_background(move |sources| sources.locate_program(name, package)).await)
             .action(format_args!("find or install {name}; put it on PATH"))?;
         let dir = Workdir::new().action("make a temporary directory")?;
         Ok(Self { server: Server::new(name, &program, Vec::new(), &dir), dir })
@@ -62,6 +71,11 @@ impl Daemon {
     pub fn start(&mut self, args: &[&str]) -> Result<()> {
         self.server.args = args.iter().map(|arg| (*arg).to_owned()).collect();
         self.server.start(&self.dir)
+    }
+
+    /// Kills it.
+    pub fn stop(&mut self) {
+        self.server.stop();
     }
 
     /// What it has printed since it was last started.

@@ -17,6 +17,9 @@ pub(super) struct Record {
     /// The writes up to the crash, without dry-runs.
     pub(super) writes: Vec<Request>,
     pub(super) writes_before_deletion: Option<usize>,
+    /// The same for the outside calls that may change something.
+    pub(super) outside_calls: Vec<Request>,
+    pub(super) calls_before_deletion: Option<usize>,
     pub(super) written: Vec<(String, Value)>,
     pub(super) states: Vec<(String, Snapshot)>,
 }

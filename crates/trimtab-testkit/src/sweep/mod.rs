@@ -26,6 +26,9 @@ use crate::{BoxError, Cluster, Error, Identity, Result, Seed};
 /// The operator is started afresh, and must bring the namespace to the clean run's
 /// [`Snapshot`](crate::Snapshot).
 ///
+/// It does the same around each [outside call](crate::Tap::outside_calls) other than `observe`, and
+/// also loses that call's answer while the operator goes on. See [`outside`](Self::outside).
+///
 /// A value that differs between the two clean runs counts as generated. It may differ between runs,
 /// but within one the operator must not change it more often than in a clean run.
 ///

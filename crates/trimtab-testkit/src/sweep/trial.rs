@@ -12,7 +12,7 @@ use tokio::task::JoinHandle;
 
 use super::{
     baseline::{Baseline, END, Record},
-    crash_point::CrashPoint,
+    crash_point::{CrashPoint, Cut},
     run::{Run, Settings},
 };
 use crate::{BoxError, Error, Result, Tap, background::Background};
@@ -50,19 +50,21 @@ where
 {
     let tap = run.next_tap();
     let writes = || tap.writes().into_iter().filter(|write| !write.dry_run);
+    let calls =
+        || tap.outside_calls().into_iter().filter(|it| it.name.as_deref() != Some("observe"));
     let trigger = point.map(CrashPoint::fault).map(|(write, fault)| tap.inject(write, fault));
     let crash = async {
-        match &trigger {
-            Some(trigger) => trigger.first_hit().await,
-            None => pending().await,
+        match trigger.as_ref().zip(point) {
+            Some((trigger, point)) if point.cut != Cut::LostAnswer => trigger.first_hit().await,
+            _ => pending().await,
         }
     };
-    let writes_before_deletion = OnceLock::new();
+    let before_deletion = OnceLock::new();
     let mut playback = Box::pin(async {
         scenario(run.clone()).await?;
         run.checkpoint(END).await?;
         if sweep.parents.is_some() {
-            writes_before_deletion.get_or_init(|| writes().count());
+            before_deletion.get_or_init(|| (writes().count(), calls().count()));
             run.finish_deletion().await?;
         }
         Ok(())
@@ -86,9 +88,11 @@ where
         }
     }
     Ok(Record {
-        crashed,
+        crashed: trigger.as_ref().is_some_and(|trigger| !trigger.hits().is_empty()),
         writes: writes().collect(),
-        writes_before_deletion: writes_before_deletion.get().copied(),
+        writes_before_deletion: before_deletion.get().map(|counts| counts.0),
+        outside_calls: calls().collect(),
+        calls_before_deletion: before_deletion.get().map(|counts| counts.1),
         written: run.written(),
         states: run.states(),
     })

@@ -17,12 +17,18 @@ type Condition = Arc<dyn Fn(&Request) -> bool + Send + Sync>;
 pub struct Match {
     conditions: Vec<Condition>,
     turns: RangeInclusive<usize>,
+    is_outside: bool,
 }
 
 impl Match {
     /// Every request.
     pub fn any() -> Self {
-        Self { conditions: Vec::new(), turns: 1..=usize::MAX }
+        Self { conditions: Vec::new(), turns: 1..=usize::MAX, is_outside: false }
+    }
+
+    /// Every [outside call](super::Tap::outside_calls). No other choice includes them.
+    pub fn outside() -> Self {
+        Self { is_outside: true, ..Self::any() }
     }
 
     /// Every [write](Request::is_write).
@@ -32,7 +38,8 @@ impl Match {
 
     /// Every request with this verb.
     pub fn verb(verb: Verb) -> Self {
-        Self::any().when(move |request| request.verb == verb)
+        Self { is_outside: verb == Verb::Outside, ..Self::any() }
+            .when(move |request| request.verb == verb)
     }
 
     /// Only for this plural, such as `deployments`, and its subresources.
@@ -77,10 +84,12 @@ impl Match {
 
     /// Whether `request` is chosen. `seen` counts the requests that met the conditions.
     pub(super) fn matches(&self, request: &Request, seen: &mut usize) -> bool {
-        self.conditions.iter().all(|condition| condition(request)) && {
-            *seen += 1;
-            self.turns.contains(seen)
-        }
+        self.is_outside == (request.verb == Verb::Outside)
+            && self.conditions.iter().all(|condition| condition(request))
+            && {
+                *seen += 1;
+                self.turns.contains(seen)
+            }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod fault;
 mod matching;
+mod outside;
 mod request;
 mod service;
 mod state;
@@ -84,6 +85,12 @@ impl Tap {
     /// requests for Leases are not.
     pub fn writes(&self) -> Vec<Request> {
         self.state.lock().log.iter().filter(|request| request.is_write()).cloned().collect()
+    }
+
+    /// The calls of a trimtab operator to systems outside the cluster, if it has a client from here:
+    /// those of external steps, actions and syncers. They are not among the [`requests`](Self::requests).
+    pub fn outside_calls(&self) -> Vec<Request> {
+        self.state.lock().outside.clone()
     }
 
     /// How many [`requests`](Self::requests) have this verb.

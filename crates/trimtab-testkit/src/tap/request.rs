@@ -27,6 +27,9 @@ pub enum Verb {
     Delete,
     /// Reads something that is not a resource: discovery, the version, OpenAPI or health.
     Discover,
+    /// A call to a system outside the cluster. Its `resource` is the step or the syncer. Its `name`
+    /// is `observe`, `create`, `update`, `delete`, `perform`, `sync`, `gc`, or one that a syncer gave.
+    Outside,
 }
 
 impl fmt::Display for Verb {
@@ -62,13 +65,29 @@ pub struct Request {
 }
 
 impl Request {
+    pub(crate) fn outside(caller: &str, name: &str) -> Self {
+        let (group, subresource, namespace, dry_run, status, uri) = Default::default();
+        let (resource, name) = (caller.to_owned(), Some(name.to_owned()));
+        Self {
+            verb: Verb::Outside,
+            group,
+            resource,
+            subresource,
+            namespace,
+            name,
+            dry_run,
+            status,
+            uri,
+        }
+    }
+
     /// Whether this asks for a change, if only as a dry-run.
     ///
     /// Leases do not count, since an idle operator renews its own. Nor do token and access reviews,
     /// which are questions in the form of a create.
     pub fn is_write(&self) -> bool {
         let group = self.group.as_str();
-        !matches!(self.verb, Verb::Get | Verb::List | Verb::Watch | Verb::Discover)
+        !matches!(self.verb, Verb::Get | Verb::List | Verb::Watch | Verb::Discover | Verb::Outside)
             && (group, self.resource.as_str()) != ("coordination.k8s.io", "leases")
             && !matches!(group, "authentication.k8s.io" | "authorization.k8s.io")
     }

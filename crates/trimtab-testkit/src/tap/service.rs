@@ -10,8 +10,12 @@ use http_body_util::{BodyExt, StreamBody, combinators::UnsyncBoxBody};
 use kube::{Client, client::Body};
 use parking_lot::Mutex;
 use tower::BoxError;
+use trimtab_client::internal::SharedInterceptor;
 
-use super::{Fault, Injected, Request, Verb, fault::status_object, state::State, watch};
+use super::{
+    Fault, Injected, Request, Verb, fault::status_object, outside::OutsideCalls, state::State,
+    watch,
+};
 
 type Answer = Response<UnsyncBoxBody<Bytes, kube::Error>>;
 
@@ -27,11 +31,12 @@ pub(super) async fn call(
 
     let admitted = state.lock().admit(&request);
     let send = send(&state, &server, &request, sent);
-    let response = match &admitted.fault {
+    let mut response = match &admitted.fault {
         Some((fault, handle)) => apply_fault(*fault, handle, &request, send).await?,
         None => send.await?,
     };
     state.lock().answer(admitted.id, response.status().as_u16());
+    response.extensions_mut().insert::<SharedInterceptor>(Arc::new(OutsideCalls(state.clone())));
 
     Ok(match admitted.watch.filter(|_| response.status().is_success()) {
         Some(watch) => response
@@ -57,7 +62,7 @@ async fn send(
     Ok(Response::from_parts(parts, body.into()))
 }
 
-async fn apply_fault(
+pub(super) async fn apply_fault(
     fault: Fault,
     handle: &Injected,
     request: &Request,

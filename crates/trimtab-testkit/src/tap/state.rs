@@ -13,6 +13,7 @@ use super::{
 #[derive(Debug, Default)]
 pub(super) struct State {
     pub(super) log: Vec<Request>,
+    pub(super) outside: Vec<Request>,
     /// How many requests were cleared, which makes a request's id its position in the whole log.
     cleared: usize,
     pub(super) rules: Vec<Rule>,
@@ -34,7 +35,8 @@ impl State {
     /// Logs a request and chooses its fault. Every rule counts it, and the oldest that matches wins.
     pub(super) fn admit(&mut self, request: &Request) -> Admitted {
         let id = self.cleared + self.log.len();
-        self.log.push(request.clone());
+        if request.verb == Verb::Outside { &mut self.outside } else { &mut self.log }
+            .push(request.clone());
         let watch = (request.verb == Verb::Watch).then(|| Watch::new(request.clone()));
         self.watches.retain(|watch| watch.strong_count() > 0);
         self.watches.extend(watch.iter().map(Arc::downgrade));
@@ -67,6 +69,7 @@ impl State {
     pub(super) fn clear(&mut self) {
         self.cleared += self.log.len();
         self.log.clear();
+        self.outside.clear();
     }
 
     pub(super) fn open_watches(&self) -> impl Iterator<Item = Arc<Watch>> {

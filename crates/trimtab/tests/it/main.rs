@@ -8,6 +8,7 @@ mod database;
 mod default_hooks;
 mod embedded;
 mod etcd_restore;
+mod external;
 mod faults;
 mod gates;
 mod generated;

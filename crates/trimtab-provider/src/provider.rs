@@ -3,8 +3,8 @@ use std::{fmt, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use kube::CustomResourceExt;
 use trimtab_controller::{
-    Component, Controller, Error, IntoComponent, Operator, Preview, Result, Typed,
-    internal::{Declaration, Env, Run, empty_preview},
+    Component, Controller, Error, IntoComponent, Needs, Operator, Preview, Result, Typed,
+    internal::{Declaration, Env, Run, empty_preview, policy_rule},
 };
 use trimtab_core::internal::text::is_qualified_name;
 use trimtab_runtime::Kind;
@@ -52,6 +52,8 @@ pub const TENANT_LABEL: &str = "trimtab.dev/tenant";
 pub struct Provider<S> {
     starter: Arc<S>,
     specimens: Vec<Component>,
+    /// The rules for direct calls of the client.
+    needs: Needs,
     options: Options,
 }
 
@@ -66,7 +68,7 @@ impl<S: Starter> Provider<S> {
             grace: Duration::from_secs(20),
             sets: ControllerMap::default(),
         };
-        Self { starter: Arc::new(starter), specimens: Vec::new(), options }
+        Self { starter: Arc::new(starter), specimens: Vec::new(), needs: Needs::default(), options }
     }
 
     /// Declares that tenants run components like this one, which is itself never run. The RBAC
@@ -81,6 +83,20 @@ impl<S: Starter> Provider<S> {
     #[must_use]
     pub fn reads<K: Typed>(mut self) -> Self {
         self.options.readable.push(Kind::of::<K>());
+        self
+    }
+
+    /// Adds to the generated RBAC, for direct calls of a tenant's client.
+    #[must_use]
+    pub fn rule(mut self, group: &str, resource: &str, verbs: &[&str]) -> Self {
+        self.needs.rules.push(policy_rule(group, resource, verbs));
+        self
+    }
+
+    /// As [`rule`](Self::rule), but across the cluster even if the operator keeps to some namespaces.
+    #[must_use]
+    pub fn cluster_rule(mut self, group: &str, resource: &str, verbs: &[&str]) -> Self {
+        self.needs.cluster_rules.push(policy_rule(group, resource, verbs));
         self
     }
 
@@ -166,7 +182,7 @@ impl<S: Starter> Run for Provider<S> {
                 "{name:?} cannot be a finalizer or a label's key; write it like example.com/tenant"
             )));
         }
-        let mut own = Declaration::default();
+        let mut own = Declaration { needs: self.needs.clone(), ..Declaration::default() };
         own.parents.push((Kind::of::<S::Config>(), None));
         own.needs.crds.push(S::Config::crd());
         own.needs.inputs.clone_from(readable);

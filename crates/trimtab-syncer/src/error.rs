@@ -14,6 +14,8 @@ pub enum Stage {
     GcLoadBalancers,
     /// `gc_backends`
     GcBackends,
+    /// `preview`
+    Preview,
 }
 
 impl fmt::Display for Stage {
@@ -24,6 +26,7 @@ impl fmt::Display for Stage {
             Self::PostProcess => "post-processing",
             Self::GcLoadBalancers => "collecting load balancers",
             Self::GcBackends => "collecting backends",
+            Self::Preview => "previewing",
         })
     }
 }

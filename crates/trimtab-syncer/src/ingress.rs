@@ -28,6 +28,14 @@ pub trait SyncController: Send + Sync + 'static {
         state: &mut Self::State,
     ) -> impl Future<Output = Result<(), Self::Error>> + Send;
 
+    /// As [`Syncer::preview`], for the three stages above.
+    fn preview(
+        &self,
+        _state: &mut Self::State,
+    ) -> impl Future<Output = Result<Vec<String>, Self::Error>> + Send {
+        async { Ok(Vec::new()) }
+    }
+
     /// Removes the load balancers that are not to be kept.
     fn gc_load_balancers(
         &self,
@@ -97,6 +105,10 @@ impl<C: SyncController> Syncer for IngressSyncer<C> {
         self.0.sync_load_balancer(state).await.map_err(at(Stage::LoadBalancer))?;
         self.0.post_process(state).await.map_err(at(Stage::PostProcess))?;
         Ok(Outcome::Synced)
+    }
+
+    async fn preview(&self, state: &mut C::State) -> Result<Vec<String>, Self::SyncError> {
+        self.0.preview(state).await.map_err(at(Stage::Preview))
     }
 
     async fn gc(&self, state: &mut C::GcState) -> Result<(), Self::GcError> {

@@ -50,6 +50,15 @@ pub trait Syncer: Send + Sync + 'static {
         state: &mut Self::State,
     ) -> impl Future<Output = Result<Outcome, Self::SyncError>> + Send;
 
+    /// Says what [`sync`](Self::sync) would change, and changes nothing. Begin each line with a
+    /// verb, and keep secrets out of it. A driver asks only if it is told that the syncer previews.
+    fn preview(
+        &self,
+        _state: &mut Self::State,
+    ) -> impl Future<Output = Result<Vec<String>, Self::SyncError>> + Send {
+        async { Ok(Vec::new()) }
+    }
+
     /// Removes what this syncer has made and `state` does not keep.
     fn gc(
         &self,

@@ -95,6 +95,11 @@ impl Caddy {
         self.commit(&[]).await.map(drop).map_err(|fault| self.explain(fault))
     }
 
+    /// The site's things as they are.
+    pub(super) async fn read(&self, site: &Site) -> Result<Layout> {
+        Ok(site.read(&self.current().await.map_err(|fault| self.explain(fault))?.0))
+    }
+
     fn explain(&self, fault: Fault) -> Error {
         let (Fault::Race(fault) | Fault::Refused(fault) | Fault::Failed(fault)) = fault;
         Error::retry(format!("Caddy at {} {fault}", self.config))
@@ -129,12 +134,18 @@ impl Caddy {
         self.attempt(edits).await
     }
 
-    async fn attempt(&self, edits: &[Edit]) -> Result<Vec<bool>, Fault> {
+    /// The configuration, and its ETag.
+    async fn current(&self) -> Result<(Value, HeaderValue), Fault> {
         let current = self.send(Method::GET, None, Bytes::new()).await?;
         let live = serde_json::from_slice::<Value>(current.body()).ok();
         let (Some(live), Some(etag)) = (live, current.headers().get(header::ETAG)) else {
             return Err(Fault::Failed("is not the admin API of Caddy 2.8 or later".into()));
         };
+        Ok((live, etag.clone()))
+    }
+
+    async fn attempt(&self, edits: &[Edit]) -> Result<Vec<bool>, Fault> {
+        let (live, etag) = self.current().await?;
         let (mut desired, mut changed) = (live.clone(), Vec::new());
         for edits in edits.chunk_by(|one, other| one.site == other.site) {
             let mut layout = edits[0].site.read(&desired);
@@ -142,7 +153,7 @@ impl Caddy {
             edits[0].site.write(&layout, &mut desired);
         }
         if desired != live {
-            self.send(Method::POST, Some(etag), desired.to_string().into()).await?;
+            self.send(Method::POST, Some(&etag), desired.to_string().into()).await?;
         }
         Ok(changed)
     }

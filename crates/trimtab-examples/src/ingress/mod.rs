@@ -52,6 +52,7 @@ pub fn driver(instance: &str, caddy: Caddy, settings: Settings) -> Result<Ingres
         .reads::<IngressClass>()
         .reads::<Service>()
         .reads::<EndpointSlice>()
-        .reads::<Secret>())
+        .reads::<Secret>()
+        .previews())
     // ANCHOR_END: driver
 }

@@ -68,6 +68,19 @@ impl<'a> Rule<'a> {
     }
 }
 
+/// A route in words, such as `shop.test/api/* to shop/api/80`.
+pub(super) fn describe(route: &Value) -> String {
+    let (matcher, name) = (&route["match"][0], route["handle"][0]["name"].as_str());
+    let pattern = matcher["path_regexp"]["pattern"].as_str().unwrap_or_default();
+    let path = match pattern.trim_start_matches('^') {
+        "" => " by default".to_owned(),
+        path => path.replace("(?:/|$)", "/*").replace('$', "").replace("\\x2e", "."),
+    };
+    let backend =
+        name.and_then(|name| name.split_once('/')).map_or("a 503", |(_, backend)| backend);
+    format!("{}{path} to {backend}", matcher["host"][0].as_str().unwrap_or("*"))
+}
+
 /// A pattern for exactly `text`, with no brace or quote left in it.
 fn quote(text: &str) -> String {
     let is_plain = |c: char| !c.is_ascii() || c.is_ascii_alphanumeric() || "/-_".contains(c);

@@ -1,6 +1,6 @@
 //! The five stages, on Caddy.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use k8s_openapi::api::networking::v1::{
     IngressLoadBalancerIngress, IngressLoadBalancerStatus, IngressStatus,
@@ -52,7 +52,7 @@ impl SyncController for Stages {
             layout.backends.extend(backends.clone());
             changed
         });
-        if edit.await? || moved {
+        if desired.cx.call("backends", edit).await? || moved {
             desired.cx.changed("updated backends");
         }
         Ok(Backends::Synced)
@@ -64,7 +64,7 @@ impl SyncController for Stages {
         let edit = self.caddy.edit(self.site(desired.cx.mark()), move |layout| {
             layout.balancers.insert(uid.clone(), balancer.clone()).unwrap_or_default() != balancer
         });
-        if edit.await? {
+        if desired.cx.call("routes", edit).await? {
             desired.cx.changed("updated routes");
         }
         Ok(())
@@ -83,13 +83,30 @@ impl SyncController for Stages {
         Error::join(problems).map_or(Ok(()), |error| Err(error.with_reason("Invalid")))
     }
 
+    // ANCHOR: preview
+    async fn preview(&self, desired: &mut Desired) -> Result<Vec<String>> {
+        let mut layout = self.caddy.read(&self.site(desired.cx.mark())).await?;
+        let (live, wanted) =
+            (layout.balancers.remove(desired.cx.uid()).unwrap_or_default(), &desired.balancer);
+        let describe = |it: &Entries| BTreeSet::from_iter(it.values().map(routes::describe));
+        let (before, after) = (describe(&live.routes), describe(&wanted.routes));
+        let mut lines =
+            Vec::from_iter(before.difference(&after).map(|it| format!("stop routing {it}")));
+        lines.extend(after.difference(&before).map(|it| format!("route {it}")));
+        if (&live.certificates, &live.policies) != (&wanted.certificates, &wanted.policies) {
+            lines.push("update its certificates".into());
+        }
+        Ok(lines)
+    }
+    // ANCHOR_END: preview
+
     // ANCHOR: gc
     async fn gc_load_balancers(&self, keep: &mut Keep) -> Result<()> {
-        let keep = keep.clone();
+        let kept = keep.clone();
         let edit = self.caddy.edit(self.site(keep.mark()), move |layout| {
-            layout.balancers.extract_if(.., |uid, _| !keep.contains(uid)).count() > 0
+            layout.balancers.extract_if(.., |uid, _| !kept.contains(uid)).count() > 0
         });
-        edit.await.map(drop)
+        keep.call("collect routes", edit).await.map(drop)
     }
     // ANCHOR_END: gc
 
@@ -102,7 +119,7 @@ impl SyncController for Stages {
             *left.lock() = layout.backends.keys().cloned().collect();
             layout.backends.len() < before
         });
-        edit.await?;
+        keep.call("collect backends", edit).await?;
         self.files.as_ref().map_or(Ok(()), |files| files.retain(keep.mark(), &kept.lock()))
     }
 }

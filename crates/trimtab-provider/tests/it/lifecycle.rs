@@ -8,6 +8,7 @@ use kube::{
 };
 use serde_json::json;
 use tokio::net::TcpListener;
+use trimtab_controller::Install;
 use trimtab_provider::{Provider, ProviderConfig};
 use trimtab_testkit::{Cluster, Fault, Match, Verb, eventually, until, until_gone};
 
@@ -352,5 +353,19 @@ async fn it_runs_alone_with_a_chosen_finalizer_and_label() -> Result<()> {
     running.await?.unwrap();
     assert_eq!(rig.lines("north ended").len(), 1);
     assert_eq!(configs.get("north").await?.finalizers(), ["example.com/mine"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn rules_are_granted_in_the_watched_namespaces_or_across_the_cluster() -> Result<()> {
+    let rig = Rig::new().await?;
+    let provider =
+        rig.provider().rule("", "endpoints", &["update"]).cluster_rule("", "nodes", &["list"]);
+    let operator = rig.operator().namespaces(["shop"]).with(provider);
+    let printed = operator.manifests(&Install::new("shop")).map_err(anyhow::Error::msg)?;
+    for (resource, kind) in [("endpoints", "Role"), ("nodes", "ClusterRole")] {
+        let granting = printed.iter().find(|it| it.value()["rules"].to_string().contains(resource));
+        assert_eq!(granting.map(|it| it.key().kind.as_str()), Some(kind));
+    }
     Ok(())
 }

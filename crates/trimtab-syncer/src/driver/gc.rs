@@ -150,12 +150,15 @@ impl<S: Driven, R: Source<S>> Collector<S, R> {
         // The cache is emptied a moment before it says so. Discovery knows first.
         env.cluster.require(cached.store().kind()).await?;
         let number = schedule.begin(&mut objects);
-        let (shared, keep) = (self.shared.clone(), Keep { mark: identity.mark.clone(), objects });
+        let (mark, instance) = (identity.mark.clone(), identity.instance.clone());
+        let (shared, keep) =
+            (self.shared.clone(), Keep { mark, objects, instance, outside: env.outside() });
         let work = async move {
             // Held by the work itself, which outlives its timeout if it blocks.
             let _no_syncs = no_syncs;
             let mut state = shared.source.gc_state(keep).await?;
-            shared.syncer.gc(&mut state).await.map_err(Failure::into_error)
+            let gc = async { shared.syncer.gc(&mut state).await.map_err(Failure::into_error) };
+            shared.env.outside().write(&shared.identity.instance, "gc", gc).await
         };
         let result = env.tasks.isolate(work, timing.timeout).await;
         for key in schedule.end(number, result.as_ref().err().map(Error::to_string)) {

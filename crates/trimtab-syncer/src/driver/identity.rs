@@ -15,7 +15,7 @@ use trimtab_runtime::Kind;
 const LONGEST_INSTANCE: usize = 40;
 
 pub(super) struct Identity {
-    pub(super) instance: String,
+    pub(super) instance: Arc<str>,
     pub(super) finalizer: String,
     pub(super) manager: String,
     pub(super) mark: Arc<str>,
@@ -48,7 +48,7 @@ impl Identity {
         let digest = Sha256::digest(parts.to_string());
         let hash: String = digest.iter().take(10).map(|byte| format!("{byte:02x}")).collect();
         Self {
-            instance: instance.to_owned(),
+            instance: instance.into(),
             finalizer: format!("{operator}.sync.trimtab.dev/{instance}"),
             manager: format!("{operator}-{}", manager(instance)),
             mark: format!("{instance}-{hash}").into(),

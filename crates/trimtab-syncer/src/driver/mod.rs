@@ -11,8 +11,8 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use trimtab_controller::{
-    Controller, Error, Needs, Result, Trigger, Typed,
-    internal::{Declaration, Env, Run},
+    Controller, Error, Needs, Preview, Result, Trigger, Typed,
+    internal::{Declaration, Env, Run, policy_rule},
 };
 use trimtab_runtime::Kind;
 
@@ -51,6 +51,8 @@ pub struct Driver<S, R> {
     source: Arc<R>,
     needs: Needs,
     timing: Timing,
+    previews: bool,
+    writes_conditions: bool,
 }
 
 impl<S: Syncer<SyncError: Failure, GcError: Failure>, R: Source<S>> Driver<S, R> {
@@ -66,7 +68,16 @@ impl<S: Syncer<SyncError: Failure, GcError: Failure>, R: Source<S>> Driver<S, R>
             gc_latest: Duration::from_secs(30),
         };
         let (syncer, source) = (Arc::new(syncer), Arc::new(source));
-        Self { instance: instance.to_owned(), syncer, source, needs: Needs::default(), timing }
+        let (needs, previews, writes_conditions) = Default::default();
+        Self {
+            instance: instance.to_owned(),
+            syncer,
+            source,
+            needs,
+            timing,
+            previews,
+            writes_conditions,
+        }
     }
 
     /// Declares a kind that the source reads.
@@ -74,6 +85,34 @@ impl<S: Syncer<SyncError: Failure, GcError: Failure>, R: Source<S>> Driver<S, R>
     pub fn reads<K: Typed>(mut self) -> Self {
         self.needs.inputs.push(Kind::of::<K>());
         self
+    }
+
+    /// Adds to the generated RBAC, for direct calls of [`Context::client`].
+    #[must_use]
+    pub fn rule(mut self, group: &str, resource: &str, verbs: &[&str]) -> Self {
+        self.needs.rules.push(policy_rule(group, resource, verbs));
+        self
+    }
+
+    /// As [`rule`](Self::rule), but across the cluster even if the operator keeps to some namespaces.
+    #[must_use]
+    pub fn cluster_rule(mut self, group: &str, resource: &str, verbs: &[&str]) -> Self {
+        self.needs.cluster_rules.push(policy_rule(group, resource, verbs));
+        self
+    }
+
+    /// Has `plan` show what [`Syncer::preview`] says, and which objects' things would be collected.
+    /// The source's `claims` and `state` then run in `plan` too, so they must only read.
+    #[must_use]
+    pub fn previews(self) -> Self {
+        Self { previews: true, ..self }
+    }
+
+    /// Reports each sync of our objects in the conditions `Ready`, `Reconciling` and `Stalled`. Their
+    /// status must be or flatten [`Status`](trimtab_controller::Status).
+    #[must_use]
+    pub fn conditions(self) -> Self {
+        Self { writes_conditions: true, ..self }
     }
 
     /// How long a sync or a collection may take before it is cut off; two minutes by default.
@@ -104,6 +143,26 @@ impl<S: Syncer<SyncError: Failure, GcError: Failure>, R: Source<S>> Driver<S, R>
         (self.timing.gc_quiet, self.timing.gc_latest) = (quiet, latest);
         self
     }
+
+    fn shared(&self, env: &Env) -> Arc<Shared<S, R>> {
+        let objects = (env.parents)(&Kind::of::<R::Resource>());
+        Arc::new(Shared {
+            syncer: self.syncer.clone(),
+            source: self.source.clone(),
+            timing: self.timing,
+            writes_conditions: self.writes_conditions,
+            identity: Identity::new(env, &self.instance, &*objects),
+            env: env.clone(),
+            objects,
+            schedule: GcSchedule::default(),
+            trigger: Trigger::default(),
+        })
+    }
+
+    fn syncs(&self, shared: &Arc<Shared<S, R>>) -> Controller<Syncs<S, R>> {
+        let syncs = Controller::new(Syncs { shared: shared.clone(), needs: self.needs.clone() });
+        syncs.pass_timeout(self.timing.timeout).triggered_by(shared.trigger.clone())
+    }
 }
 
 #[async_trait]
@@ -117,24 +176,18 @@ impl<S: Syncer<SyncError: Failure, GcError: Failure>, R: Source<S>> Run for Driv
             ));
         }
         let parents = vec![(Kind::of::<R::Resource>(), Some(identity::manager(&self.instance)))];
-        Ok(Declaration { parents, needs: self.needs.clone(), ..Declaration::default() })
+        let with_conditions = Vec::from_iter(self.writes_conditions.then(Kind::of::<R::Resource>));
+        Ok(Declaration {
+            parents,
+            with_conditions,
+            needs: self.needs.clone(),
+            ..Declaration::default()
+        })
     }
 
     async fn run(&self, env: Env) -> Result<()> {
-        let (objects, trigger) = ((env.parents)(&Kind::of::<R::Resource>()), Trigger::default());
-        let shared = Arc::new(Shared {
-            syncer: self.syncer.clone(),
-            source: self.source.clone(),
-            timing: self.timing,
-            identity: Identity::new(&env, &self.instance, &*objects),
-            env: env.clone(),
-            objects,
-            schedule: GcSchedule::default(),
-            trigger: trigger.clone(),
-        });
-        let syncs = Controller::new(Syncs { shared: shared.clone(), needs: self.needs.clone() })
-            .pass_timeout(self.timing.timeout)
-            .triggered_by(trigger.clone());
+        let shared = self.shared(&env);
+        let (syncs, trigger) = (self.syncs(&shared), shared.trigger.clone());
         let resyncs = env.tasks.until_stopping(async {
             loop {
                 tokio::time::sleep(self.timing.resync).await;
@@ -143,6 +196,14 @@ impl<S: Syncer<SyncError: Failure, GcError: Failure>, R: Source<S>> Run for Driv
         });
         let beside = async { Ok(tokio::join!(Collector::run(shared), resyncs)) };
         tokio::try_join!(syncs.run(env.clone()), beside).map(drop)
+    }
+
+    async fn preview(&self, env: Env, only: Option<&str>) -> Result<Vec<Preview>> {
+        if self.previews {
+            self.syncs(&self.shared(&env)).preview(env, only).await
+        } else {
+            Ok(Vec::new())
+        }
     }
 }
 

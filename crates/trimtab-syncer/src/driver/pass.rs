@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use trimtab_controller::{
     Error, Needs, Pass, Reconcile, Result,
-    internal::{Meter, emit},
+    internal::{Meter, PassExt, emit},
 };
 
 use super::{
@@ -33,12 +33,24 @@ impl<S: Driven, R: Source<S>> Reconcile for Syncs<S, R> {
     type State = Settled;
 
     async fn reconcile(&self, _: Self::Parent, last: &Settled, pass: Pass) -> Result<()> {
-        let cx = Context::new(&pass, &self.shared.identity.mark);
+        let cx = Context::new(&pass, &self.shared.identity);
+        let is_held = self.shared.has_finalizer(pass.parent());
+        pass.set_claimed(is_held);
         if !pass.parent().is_terminating() {
             let object = pass.parent().parse()?;
             if self.shared.source.claims(&object, &cx).await? {
-                return self.sync(&object, last, &pass, &cx).await;
+                pass.set_claimed(true);
+                return match pass.is_preview() {
+                    true => self.preview(&object, &pass, &cx).await,
+                    false => self.sync(&object, last, &pass, &cx).await,
+                };
             }
+        }
+        if pass.is_preview() {
+            if is_held {
+                pass.performed("", "collect what was made for it");
+            }
+            return Ok(());
         }
         // Its finalizer may have been taken off by hand.
         let was_synced = last.lock().take().is_some();
@@ -50,7 +62,7 @@ impl<S: Driven, R: Source<S>> Reconcile for Syncs<S, R> {
     }
 
     fn writes_conditions(&self) -> bool {
-        false
+        self.shared.writes_conditions
     }
 
     fn field_manager(&self) -> Option<&str> {
@@ -68,6 +80,13 @@ impl Drop for CollectAfter<'_> {
 }
 
 impl<S: Driven, R: Source<S>> Syncs<S, R> {
+    async fn preview(&self, object: &R::Resource, pass: &Pass, cx: &Context) -> Result<()> {
+        let mut state = self.shared.source.state(object, cx).await?;
+        let lines = self.shared.syncer.preview(&mut state).await.map_err(Failure::into_error)?;
+        lines.iter().for_each(|line| pass.performed("", line));
+        Ok(())
+    }
+
     async fn sync(
         &self,
         object: &R::Resource,
@@ -81,7 +100,8 @@ impl<S: Driven, R: Source<S>> Syncs<S, R> {
         let result = async {
             let _no_collection = schedule.begin_sync(cx.uid()).await;
             let mut state = source.state(object, cx).await?;
-            syncer.sync(&mut state).await.map_err(Failure::into_error)
+            cx.call("sync", async { syncer.sync(&mut state).await.map_err(Failure::into_error) })
+                .await
         }
         .await;
 
@@ -102,7 +122,12 @@ impl<S: Driven, R: Source<S>> Syncs<S, R> {
             tracing::info!("{}", trimtab_core::internal::text::printable(&changes));
             emit(env, pass.parent(), "Normal", "Synced", &changes).await;
         }
-        result.map(drop)
+        match result? {
+            Outcome::Skipped if self.shared.writes_conditions => {
+                Err(Error::wait("the sync stopped early").with_reason("Skipped"))
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn finalize(&self, pass: &Pass, uid: &str, was_synced: bool) -> Result<()> {
@@ -114,6 +139,7 @@ impl<S: Driven, R: Source<S>> Syncs<S, R> {
         }
         // A pass that waits has its status written, so this comes before the finalizer goes.
         if !object.is_terminating() || pass.is_leaving() {
+            pass.set_claimed(false);
             pass.set_status(|status: &mut Value| *status = Value::Null)?;
         }
         match collected {

@@ -23,6 +23,7 @@ pub(super) struct Shared<S, R> {
     pub(super) syncer: Arc<S>,
     pub(super) source: Arc<R>,
     pub(super) timing: Timing,
+    pub(super) writes_conditions: bool,
     pub(super) identity: Identity,
     pub(super) env: Env,
     pub(super) objects: Arc<dyn Parents>,

@@ -8,9 +8,13 @@ use std::{
 use kube::core::Selector;
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
-use trimtab_controller::{Error, Pass, Result, Typed, internal::PassExt};
+use trimtab_controller::{
+    Error, Pass, Result, Typed,
+    internal::{Outside, PassExt},
+};
 use trimtab_core::ObjectKey;
 
+use super::identity::Identity;
 use crate::{GcError, StageError, Syncer};
 
 /// Turns objects into the states of a [`Syncer`]. Write the methods as `async fn`.
@@ -64,6 +68,8 @@ pub trait Source<S: Syncer>: Send + Sync + 'static {
 pub struct Keep {
     pub(super) mark: Arc<str>,
     pub(super) objects: BTreeMap<String, ObjectKey>,
+    pub(super) instance: Arc<str>,
+    pub(super) outside: Outside,
 }
 
 impl Keep {
@@ -75,6 +81,20 @@ impl Keep {
     /// Whether the things of the object with this uid must stay.
     pub fn contains(&self, uid: &str) -> bool {
         self.objects.contains_key(uid)
+    }
+
+    /// Makes one call that changes the outside system. It is cut off when this process stops
+    /// leading, and the testkit's sweep crashes the operator around it.
+    ///
+    /// # Errors
+    ///
+    /// Those of `call`, or that this process does not lead.
+    pub async fn call<T: Send>(
+        &self,
+        name: &str,
+        call: impl Future<Output = Result<T>> + Send,
+    ) -> Result<T> {
+        self.outside.write(&self.instance, name, call).await
     }
 
     /// The uid and the identity of each object.
@@ -91,12 +111,18 @@ impl Keep {
 pub struct Context {
     pass: Pass,
     mark: Arc<str>,
+    instance: Arc<str>,
     changes: Arc<Mutex<Vec<String>>>,
 }
 
 impl Context {
-    pub(super) fn new(pass: &Pass, mark: &Arc<str>) -> Self {
-        Self { pass: pass.clone(), mark: mark.clone(), changes: Arc::default() }
+    pub(super) fn new(pass: &Pass, identity: &Identity) -> Self {
+        Self {
+            pass: pass.clone(),
+            mark: identity.mark.clone(),
+            instance: identity.instance.clone(),
+            changes: Arc::default(),
+        }
     }
 
     /// What to put on everything that is made: the instance's name, and a hash of the operator's
@@ -154,6 +180,35 @@ impl Context {
         edit: impl FnOnce(&mut S),
     ) -> Result<()> {
         self.pass.set_status(edit)
+    }
+
+    /// Makes one call that changes the outside system. It is cut off when this process stops
+    /// leading, and the testkit's sweep crashes the operator around it.
+    ///
+    /// # Errors
+    ///
+    /// Those of `call`, or that this process does not lead.
+    pub async fn call<T: Send>(
+        &self,
+        name: &str,
+        call: impl Future<Output = Result<T>> + Send,
+    ) -> Result<T> {
+        self.pass.outside().write(&self.instance, name, call).await
+    }
+
+    /// Reports a condition of one's own, for a driver with [`conditions`](crate::Driver::conditions).
+    ///
+    /// # Errors
+    ///
+    /// If `type_` is malformed or reserved.
+    pub fn set_condition(
+        &self,
+        type_: &str,
+        holds: bool,
+        reason: &str,
+        message: &str,
+    ) -> Result<()> {
+        self.pass.set_condition(type_, holds, reason, message)
     }
 
     /// Names something that was changed outside, for the sync's one event.

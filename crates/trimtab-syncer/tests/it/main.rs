@@ -6,6 +6,8 @@ mod driver;
 #[cfg(feature = "controller")]
 mod leadership;
 #[cfg(feature = "controller")]
+mod reporting;
+#[cfg(feature = "controller")]
 mod restore;
 #[cfg(feature = "controller")]
 mod rig;

@@ -293,3 +293,33 @@ async fn a_burst_of_500_ingresses_causes_a_handful_of_sweeps() -> Result<()> {
     assert!(sweeps <= 10);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_plan_shows_the_routes_and_writes_nothing() -> Result<()> {
+    let test = Test::new().await?;
+    let plan = async || {
+        let previews =
+            test.operator().with(test.driver("edge", test.settings())).plan(None).await.unwrap();
+        assert!(previews.iter().all(|it| it.stop.is_none()), "{previews:?}");
+        let lines = previews.into_iter().flat_map(|it| it.operations);
+        Vec::from_iter(lines.map(|it| it.replace(&format!("{}/", test.objects.namespace), "")))
+    };
+    let _backends = (test.objects.service("old").await?, test.objects.service("new").await?);
+    test.objects.ingress("shop", json!({"rules": [rule("shop.test", "old")]})).await?;
+    assert_eq!(plan().await, ["route shop.test/* to old/80"]);
+    assert!(
+        test.tap.writes().is_empty()
+            && test.caddy.requests("POST") == 0
+            && !test.has_our_things().await
+    );
+
+    let running = test.start();
+    until(&test.objects.api(), "shop", has_address).await;
+    drop(running);
+    assert_eq!(plan().await, [""; 0]);
+    test.objects.ingress("shop", json!({"rules": [rule("shop.test", "new")]})).await?;
+    assert_eq!(plan().await, ["stop routing shop.test/* to old/80", "route shop.test/* to new/80"]);
+    test.objects.api::<Ingress>().delete("shop", &Default::default()).await?;
+    assert_eq!(plan().await, ["collect what was made for it"]);
+    Ok(())
+}

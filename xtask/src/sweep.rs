@@ -11,11 +11,12 @@ use anyhow::{Context, Result, ensure};
 use crate::cargo;
 
 /// Each sweep's name, and the arguments of `cargo test` that select its tests.
-const SWEEPS: [(&str, &str); 9] = [
+const SWEEPS: [(&str, &str); 10] = [
     ("webapp", "-p trimtab --test it sweep::webapp"),
     ("database", "-p trimtab --test it sweep::database"),
     ("growth", "-p trimtab --test it stateful::growing::growth_resumes"),
     ("valkey", "-p trimtab-e2e --test it valkey::sweep"),
+    ("postgres", "-p trimtab-e2e --test it postgres::sweep"),
     ("ingress", "-p trimtab-e2e --test it ingress::sweep"),
     ("tenants", "-p trimtab-e2e --test it tenants::sweep"),
     ("bosh", "-p trimtab-bosh --test it sweep"),

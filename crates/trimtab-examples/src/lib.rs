@@ -10,6 +10,7 @@
 
 pub mod database;
 pub mod ingress;
+pub mod postgres;
 pub mod tenants;
 pub mod valkey;
 pub mod versions;

@@ -2,6 +2,7 @@
 
 mod bosh;
 mod ingress;
+mod postgres;
 mod tenants;
 mod valkey;
 mod versions;
@@ -29,6 +30,7 @@ enum Name {
     Bosh,
     Valkey,
     Versions,
+    Postgres,
 }
 
 pub async fn run(Args { name, keep }: Args) -> Result<()> {
@@ -39,6 +41,7 @@ pub async fn run(Args { name, keep }: Args) -> Result<()> {
         Name::Ingress => ingress::run().await,
         Name::Valkey => valkey::run().await,
         Name::Versions => versions().await,
+        Name::Postgres => postgres::run().await,
         Name::Tenants => tenants::run().await,
     }
 }

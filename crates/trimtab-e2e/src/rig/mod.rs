@@ -4,6 +4,7 @@
 pub mod bosh;
 mod caddy;
 mod objects;
+pub mod postgres;
 mod shared_caddy;
 mod tenants;
 pub mod valkey;

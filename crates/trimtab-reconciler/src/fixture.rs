@@ -28,7 +28,7 @@ pub struct Fixture<P, D = ()> {
     inputs: Vec<Object>,
     /// The children of each earlier step.
     steps: Vec<Vec<Object>>,
-    outputs: Vec<(usize, Box<dyn Any + Send>)>,
+    outputs: Vec<(usize, Box<dyn Any + Send + Sync>)>,
     own_children: Vec<Object>,
     data: PhantomData<fn() -> D>,
 }
@@ -77,7 +77,7 @@ impl<P: Parent, D: Default + Send + 'static> Fixture<P, D> {
     }
 
     /// Stands in for an earlier [external](crate::external) step that has these outputs.
-    pub fn external<O: Send + 'static>(&mut self, outputs: O) -> Handle<Outputs<O>> {
+    pub fn external<O: Send + Sync + 'static>(&mut self, outputs: O) -> Handle<Outputs<O>> {
         self.outputs.push((self.steps.len(), Box::new(outputs)));
         self.steps.push(Vec::new());
         Handle::new(StepId { graph: self.graph.id, index: self.steps.len() - 1 })

@@ -4,7 +4,7 @@ use std::future::ready;
 
 use futures::{FutureExt, future::BoxFuture};
 use trimtab_controller::{Error, Preview, Result};
-use trimtab_core::{Change, Object, Plan};
+use trimtab_core::{Change, Object, ObjectKey, Plan};
 
 use crate::{
     Context, Hooks, Parent, decide::outcome::Wanted, default_hook::is_written,
@@ -81,6 +81,11 @@ pub(crate) trait StepKind<P, D>: Send + Sync {
     /// gone or not the parent's. A preview returns the delete.
     fn remove<'a>(&'a self, _: &'a Context<P, D>, _thing: &'a Record) -> Call<'a, Option<Change>> {
         ready(Ok(None)).boxed()
+    }
+
+    /// What plans and messages call that thing, if its key can be decoded.
+    fn name_of(&self, _thing: &Record) -> Option<ObjectKey> {
+        None
     }
 
     /// Whether the step has cleanup that the garbage collector cannot do.

@@ -190,6 +190,10 @@ impl User {
     /// Waits until it is ready, and reads its connection Secret.
     pub async fn login(&self) -> Result<Login> {
         self.until("Reconciled").await;
+        self.secret().await
+    }
+
+    pub async fn secret(&self) -> Result<Login> {
         let data = self.0.api::<Secret>().get("app").await?.data.unwrap_or_default();
         Ok(Login(
             data.into_iter()

@@ -1,7 +1,8 @@
 //! The database and its grants. Its mark is its comment.
 //!
 //! `CREATE DATABASE` cannot be in one transaction with that comment. So the database is created
-//! with its mark for a name, and gets its comment, its grants and its real name in one update.
+//! closed and with its mark for a name, and gets its comment, its grants and its real name in one
+//! update.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,7 +11,7 @@ use std::{
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use serde::Serialize;
-use trimtab::{External, FoundBy, Observed, Result, Thing};
+use trimtab::{External, FoundBy, Observed, Readiness, Result, Thing};
 
 use super::{
     objects::{Cx, PostgresDatabase, Privilege},
@@ -23,17 +24,37 @@ pub(super) struct Databases;
 pub(super) struct Database {
     name: String,
     owner: String,
-    /// The privileges of each role, as SQL spells them. `public` is every role.
-    grants: BTreeMap<String, BTreeSet<String>>,
+    open: bool,
+    grants: Grants,
+}
+
+/// The privileges of each role, as SQL spells them. `public` is every role.
+type Grants = BTreeMap<String, BTreeSet<String>>;
+
+pub(super) struct Client {
+    server: Server,
+    /// The spec's grants to roles that do not exist. The rest does not wait for them.
+    pending: Grants,
 }
 
 type Live = Observed<Database, Address>;
 
-const FIND: &str = "SELECT oid, datname, pg_get_userbyid(datdba), shobj_description(oid, 'pg_database') \
-                    FROM pg_database WHERE datname IN ($1, $2) ORDER BY datname = $2 DESC LIMIT 1";
+const FIND: &str = "SELECT oid, datname, pg_get_userbyid(datdba), shobj_description(oid, 'pg_database'), \
+                    datallowconn FROM pg_database WHERE datname IN ($1, $2) ORDER BY datname = $2 DESC LIMIT 1";
 const GRANTS: &str = "SELECT coalesce(rolname, 'public'), privilege_type FROM pg_database AS d \
                       CROSS JOIN aclexplode(coalesce(datacl, acldefault('d', datdba))) \
                       LEFT JOIN pg_roles AS r ON r.oid = grantee WHERE d.oid = $1";
+const EXISTING: &str =
+    "SELECT rolname::text FROM pg_roles WHERE rolname::text = ANY($1) UNION SELECT 'public'";
+
+fn spell(privileges: &[Privilege]) -> BTreeSet<String> {
+    privileges.iter().map(|it| format!("{it:?}").to_uppercase()).collect()
+}
+
+fn grants_of(cx: &Cx) -> Result<Grants> {
+    let grants = cx.parent().spec.grants.iter().filter(|(_, it)| !it.is_empty());
+    grants.map(|(role, it)| Ok((checked("spec.grants", role)?, spell(it)))).collect()
+}
 
 impl External<PostgresDatabase> for Databases {
     const KIND: &str = "Database";
@@ -42,20 +63,16 @@ impl External<PostgresDatabase> for Databases {
     type Key = Key;
     type State = Database;
     type Outputs = Address;
-    type Client = Server;
+    type Client = Client;
 
     async fn desired(&self, cx: &Cx) -> Result<(Key, Database)> {
-        let spell =
-            |all: &[Privilege]| all.iter().map(|it| format!("{it:?}").to_uppercase()).collect();
-        let (key, mut grants) = (Key::of(cx)?, BTreeMap::new());
-        for (role, privileges) in cx.parent().spec.grants.iter().filter(|(_, it)| !it.is_empty()) {
-            grants.insert(checked("spec.grants", role)?, spell(privileges));
-        }
+        let (key, mut grants) = (Key::of(cx)?, grants_of(cx)?);
         grants.insert(
             key.name.clone(),
             spell(&[Privilege::Connect, Privilege::Create, Privilege::Temporary]),
         );
-        let database = Database { name: key.name.clone(), owner: key.name.clone(), grants };
+        let database =
+            Database { name: key.name.clone(), owner: key.name.clone(), open: true, grants };
         Ok((key, database))
     }
 
@@ -63,37 +80,56 @@ impl External<PostgresDatabase> for Databases {
         server::name(cx, key).await
     }
 
-    async fn connect(&self, cx: &Cx, key: &Key) -> Result<Server> {
-        server::connect(cx, key).await
+    async fn connect(&self, cx: &Cx, key: &Key) -> Result<Client> {
+        // A deletion goes on whatever the spec says.
+        let mut pending = grants_of(cx).unwrap_or_default();
+        let server = server::connect(cx, key).await?;
+        for role in server.sql.query(EXISTING, &[&Vec::from_iter(pending.keys())]).await? {
+            pending.remove(role.get::<_, &str>(0));
+        }
+        Ok(Client { server, pending })
     }
 
-    async fn observe(&self, server: &Server, it: &Thing<Key>) -> Result<Option<Live>> {
+    async fn observe(&self, client: &Client, it: &Thing<Key>) -> Result<Option<Live>> {
+        let Client { server, pending } = client;
         let Some(row) = server.sql.query_opt(FIND, &[&it.key.name, &it.mark]).await? else {
             return Ok(None);
         };
-        let mut database =
-            Database { name: row.get(1), owner: row.get(2), grants: BTreeMap::new() };
+        let mut database = Database {
+            name: row.get(1),
+            owner: row.get(2),
+            open: row.get(4),
+            grants: pending.clone(),
+        };
         for grant in server.sql.query(GRANTS, &[&row.get::<_, u32>(0)]).await? {
             database.grants.entry(grant.get(0)).or_default().insert(grant.get(1));
         }
         let mark = if database.name == it.mark { Some(it.mark.clone()) } else { row.get(3) };
-        Ok(Some(Observed::new(database, server.address.clone()).with_mark(mark)))
+        let readiness = pending.keys().next().map_or(Readiness::Ready, |role| {
+            Readiness::Progressing(format!("the role {role:?} of spec.grants does not exist"))
+        });
+        Ok(Some(
+            Observed::new(database, server.address.clone())
+                .with_mark(mark)
+                .with_readiness(readiness),
+        ))
     }
 
     async fn create(
         &self,
-        server: &Server,
+        client: &Client,
         it: &Thing<Key>,
         desired: &Database,
     ) -> Result<Option<String>> {
         let (name, owner) = (escape_identifier(&it.mark), escape_identifier(&desired.owner));
-        server.sql.batch_execute(&format!("CREATE DATABASE {name} OWNER {owner}")).await?;
+        let statement = format!("CREATE DATABASE {name} OWNER {owner} ALLOW_CONNECTIONS false");
+        client.server.sql.batch_execute(&statement).await?;
         Ok(None)
     }
 
     async fn update(
         &self,
-        server: &Server,
+        Client { server, pending }: &Client,
         it: &Thing<Key>,
         live: &Live,
         desired: &Database,
@@ -107,13 +143,16 @@ impl External<PostgresDatabase> for Databases {
         statements.push(format!("COMMENT ON DATABASE {name} IS {}", escape_literal(&it.mark)));
         statements
             .push(format!("ALTER DATABASE {name} OWNER TO {}", escape_identifier(&desired.owner)));
-        for role in live.grants.keys() {
+        statements.push(format!("ALTER DATABASE {name} ALLOW_CONNECTIONS true"));
+        for role in live.grants.keys().filter(|role| !pending.contains_key(*role)) {
             statements.push(format!(
                 "REVOKE ALL ON DATABASE {name} FROM {} CASCADE",
                 escape_identifier(role)
             ));
         }
-        for (role, privileges) in &desired.grants {
+        for (role, privileges) in
+            desired.grants.iter().filter(|(role, _)| !pending.contains_key(*role))
+        {
             let privileges = Vec::from_iter(privileges.iter().map(String::as_str)).join(", ");
             statements.push(format!(
                 "GRANT {privileges} ON DATABASE {name} TO {}",
@@ -123,8 +162,8 @@ impl External<PostgresDatabase> for Databases {
         Ok(server.sql.batch_execute(&statements.join("; ")).await?)
     }
 
-    async fn delete(&self, server: &Server, _: &Thing<Key>, live: &Live) -> Result<()> {
+    async fn delete(&self, client: &Client, _: &Thing<Key>, live: &Live) -> Result<()> {
         let name = escape_identifier(&live.state.name);
-        Ok(server.sql.batch_execute(&format!("DROP DATABASE {name} WITH (FORCE)")).await?)
+        Ok(client.server.sql.batch_execute(&format!("DROP DATABASE {name} WITH (FORCE)")).await?)
     }
 }

@@ -23,7 +23,7 @@ pub fn reconciler(poll: Duration) -> Reconciler<PostgresDatabase> {
     let role = db.add(role.poll(poll).keep_if(keeps));
     let database = db.add(external("database", Databases).after(role).poll(poll).keep_if(keeps));
     let connection = move |cx| objects::connection(cx, login, database);
-    db.add(step("connection", connection).after(database));
+    db.add(step("connection", connection).after_applied(database));
     db
 }
 // ANCHOR_END: steps

@@ -32,7 +32,8 @@ pub struct PostgresDatabaseSpec {
     /// How many connections the role may have at once.
     #[schemars(range(min = 0))]
     pub connection_limit: Option<i32>,
-    /// What other roles may do with the database. Any other grant is revoked.
+    /// What other roles may do with the database. `public` is every role. Any other grant is
+    /// revoked, and the owner may do everything.
     #[serde(default)]
     pub grants: BTreeMap<String, Vec<Privilege>>,
     /// Each new value rotates the password.

@@ -15,6 +15,13 @@ use super::{
     server::{self, Key, Server},
 };
 
+const FIND: &str = "SELECT rolcanlogin AND coalesce(rolvaliduntil, 'infinity') = 'infinity', \
+                    rolsuper OR rolcreatedb OR rolcreaterole OR rolreplication OR rolbypassrls, \
+                    rolconnlimit, coalesce(rolpassword, ''), shobj_description(oid, 'pg_authid') \
+                    FROM pg_authid WHERE rolname = $1";
+const ATTRIBUTES: &str =
+    "LOGIN VALID UNTIL 'infinity' NOSUPERUSER NOCREATEDB NOCREATEROLE NOREPLICATION NOBYPASSRLS";
+
 // ANCHOR: role
 pub(super) struct Roles {
     pub(super) login: Handle<Secret>,
@@ -24,6 +31,7 @@ pub(super) struct Roles {
 #[serde(rename_all = "camelCase")]
 pub(super) struct Role {
     can_log_in: bool,
+    is_privileged: bool,
     connection_limit: i32,
     password: Hidden<String>,
 }
@@ -42,7 +50,8 @@ impl External<PostgresDatabase> for Roles {
     async fn desired(&self, cx: &Cx) -> Result<(Key, Role)> {
         let (key, limit) = (Key::of(cx)?, cx.parent().spec.connection_limit);
         let password = Hidden::new(verifier(&self.password(cx).await?, &key)?);
-        Ok((key, Role { can_log_in: true, connection_limit: limit.unwrap_or(-1), password }))
+        let connection_limit = limit.unwrap_or(-1);
+        Ok((key, Role { can_log_in: true, is_privileged: false, connection_limit, password }))
     }
 
     async fn system(&self, cx: &Cx, key: &Key) -> Result<String> {
@@ -54,12 +63,12 @@ impl External<PostgresDatabase> for Roles {
     }
 
     async fn observe(&self, server: &Server, it: &Thing<Key>) -> Result<Option<Live>> {
-        let query = "SELECT rolcanlogin, rolconnlimit, coalesce(rolpassword, ''), \
-                     shobj_description(oid, 'pg_authid') FROM pg_authid WHERE rolname = $1";
-        Ok(server.sql.query_opt(query, &[&it.key.name]).await?.map(|row| {
-            let password = Hidden::new(row.get(2));
-            let role = Role { can_log_in: row.get(0), connection_limit: row.get(1), password };
-            Observed::new(role, ()).with_mark(row.get(3))
+        Ok(server.sql.query_opt(FIND, &[&it.key.name]).await?.map(|row| {
+            let (can_log_in, is_privileged, connection_limit) =
+                (row.get(0), row.get(1), row.get(2));
+            let password = Hidden::new(row.get(3));
+            let role = Role { can_log_in, is_privileged, connection_limit, password };
+            Observed::new(role, ()).with_mark(row.get(4))
         }))
     }
 
@@ -88,7 +97,7 @@ fn statements(verb: &str, it: &Thing<Key>, role: &Role) -> String {
     let (name, mark) = (escape_identifier(&it.key.name), escape_literal(&it.mark));
     let (limit, password) = (role.connection_limit, escape_literal(role.password.expose()));
     format!(
-        "{verb} ROLE {name} LOGIN CONNECTION LIMIT {limit} PASSWORD {password}; \
+        "{verb} ROLE {name} {ATTRIBUTES} CONNECTION LIMIT {limit} PASSWORD {password}; \
          COMMENT ON ROLE {name} IS {mark}"
     )
 }

@@ -181,3 +181,57 @@ async fn without_its_servers_secret_a_deletion_says_so_and_can_be_abandoned() ->
     assert_eq!(server.contents().await?, ["database shop", "role shop"]);
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_grant_to_a_missing_role_waits_and_holds_up_no_rotation_or_revocation() -> Result<()> {
+    let server = Postgres::start().await?;
+    let world =
+        World::new(&server, json!({"name": "shop", "grants": {"public": ["Connect"]}})).await?;
+    let first = world.user.login().await?;
+    let grants = json!({"public": null, "late": ["Connect"]});
+    world.user.edit(json!({"spec": {"rotation": "1", "grants": grants}})).await?;
+    world.user.until(r#"the role "late" of spec.grants does not exist"#).await;
+    eventually("the new password", || async { world.user.secret().await?.query("SELECT 1").await })
+        .await;
+    assert!(first.query("SELECT 1").await.is_err());
+
+    let may_connect = "SELECT has_database_privilege(it, 'shop', 'CONNECT') FROM unnest('{public,late}'::name[]) AS it";
+    server.query("CREATE ROLE late").await?;
+    world.user.login().await?;
+    assert_eq!(server.query(may_connect).await?, ["f", "t"]);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_role_is_kept_ordinary_and_a_database_open_and_a_lost_one_is_named() -> Result<()> {
+    let server = Postgres::start().await?;
+    let mut world = World::new(&server, json!({"name": "shop"})).await?;
+    let login = world.user.login().await?;
+    for drift in [
+        "ALTER ROLE shop SUPERUSER",
+        "ALTER ROLE shop VALID UNTIL '2020-01-01'",
+        "ALTER DATABASE shop ALLOW_CONNECTIONS false",
+    ] {
+        server.query(drift).await?;
+        eventually(drift, || async {
+            ensure!(login.query("SHOW is_superuser").await? == ["off"]);
+            Ok(())
+        })
+        .await;
+    }
+
+    server.query("COMMENT ON DATABASE shop IS 'orders'").await?;
+    let report = world.user.until("give it back its mark ").await;
+    let mark = &report[report.find("trimtab-").unwrap_or_default()..][..41];
+    server.query(&format!("COMMENT ON DATABASE shop IS '{mark}'")).await?;
+    world.user.login().await?;
+
+    world.running = None;
+    server.query("DROP DATABASE shop WITH (FORCE)").await?;
+    let planned = plan(world.client()).await?;
+    assert!(
+        planned.contains("create Database shop on main (it is recorded, but missing)"),
+        "{planned}"
+    );
+    Ok(())
+}

@@ -86,7 +86,7 @@ impl<P: Parent, D: Send + 'static, E: External<P, D>> Work<'_, P, D, E> {
         let live = match found {
             Some(live) => live,
             None if cx.is_preview() => {
-                self.report(change(&self.session.name, None, Some(&to_json(&self.desired)?)));
+                self.report(self.creation()?);
                 return Ok(None);
             }
             None => self.create().await?,
@@ -178,8 +178,16 @@ impl<P: Parent, D: Send + 'static, E: External<P, D>> Work<'_, P, D, E> {
         .with_reason("NotFound"))
     }
 
+    fn creation(&self) -> Result<Change> {
+        let mut creation = change(&self.session.name, None, Some(&to_json(&self.desired)?));
+        if self.is_recorded && self.session.recent(|it| it.last != Last::NothingMade) {
+            changes::add_note(&mut creation, "it is recorded, but missing".into());
+        }
+        Ok(creation)
+    }
+
     async fn create(&mut self) -> Result<Live<P, D, E>> {
-        let cx = self.session.cx;
+        let (cx, created) = (self.session.cx, self.creation()?);
         // Nothing may come between the record and the call that would keep the call from being made.
         self.session.pace().await?;
         cx.pass().confirm_parent(true).await?;
@@ -188,7 +196,7 @@ impl<P: Parent, D: Send + 'static, E: External<P, D>> Work<'_, P, D, E> {
         self.store(Moment::BeforeCreate, false).await?;
         self.session.recent(|it| *it = Recent::default());
 
-        let Session { hooks, client, thing, name, .. } = &self.session;
+        let Session { hooks, client, thing, .. } = &self.session;
         let id =
             match self.session.write("create", hooks.create(client, thing, &self.desired)).await {
                 Err(refusal) if refusal.is_wait() || refusal.is_permanent() => {
@@ -203,7 +211,6 @@ impl<P: Parent, D: Send + 'static, E: External<P, D>> Work<'_, P, D, E> {
                 created => created?.filter(|_| E::FOUND_BY == FoundBy::Id),
             };
         self.session.recent(|it| (it.last, it.id) = (Last::Created, id.clone()));
-        let created = change(name, None, Some(&to_json(&self.desired)?));
         self.report(created);
         if E::FOUND_BY == FoundBy::Id {
             let Some(id) = id else {
@@ -261,11 +268,16 @@ impl<P: Parent, D: Send + 'static, E: External<P, D>> Work<'_, P, D, E> {
     fn conflict(&self, claim: Claim) -> Error {
         let (name, mark) = (&self.session.name, &self.session.thing.mark);
         let remedy = match E::STORES_MARK {
+            true if self.is_recorded && claim == Claim::Nobody => {
+                format!("if it is the one that this parent made, give it back its mark {mark}")
+            }
             true => format!("choose another name, or give it the mark {mark} to hand it over"),
             false => "choose another name, or allow its adoption".to_owned(),
         };
         let whose = match claim {
-            Claim::Other => "belongs to another parent, perhaps in another cluster",
+            Claim::Other => {
+                "belongs to another parent, perhaps in another cluster or a deleted namespace"
+            }
             _ => "already exists and is not managed here",
         };
         Error::retry(format!("{name} {whose}; {remedy}")).with_reason("Conflict")

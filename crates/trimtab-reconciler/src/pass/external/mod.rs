@@ -5,8 +5,9 @@ pub(crate) mod records;
 mod remove;
 mod session;
 
+use serde::Deserialize;
 use trimtab_controller::Preview;
-use trimtab_core::{Change, Plan};
+use trimtab_core::{Change, ObjectKey, Plan};
 
 pub(crate) use self::session::Memory;
 use crate::{
@@ -44,5 +45,9 @@ impl<P: Parent, D: Send + 'static, E: External<P, D>> StepKind<P, D> for Externa
 
     fn remove<'a>(&'a self, cx: &'a Context<P, D>, thing: &'a Record) -> Call<'a, Option<Change>> {
         Box::pin(remove::run(&self.0, cx, thing))
+    }
+
+    fn name_of(&self, thing: &Record) -> Option<ObjectKey> {
+        E::Key::deserialize(&thing.key).ok().as_ref().map(session::name_of::<P, D, E>)
     }
 }

@@ -97,7 +97,9 @@ async fn remove<P: Parent, D: Send + 'static>(
     step: Option<usize>,
     thing: &Record,
 ) -> Result<Option<Change>> {
-    let (cx, name) = (&cx.for_step(step), thing.identity());
+    let cx = &cx.for_step(step);
+    let name = step.and_then(|step| callbacks.steps[step].kind.name_of(thing));
+    let name = name.unwrap_or_else(|| thing.identity());
     let abandoned = cx.pass().parent().annotation(ABANDON).unwrap_or_default();
     let only_observes =
         cx.node().and_then(|it| it.external.as_ref()).is_some_and(|it| it.only_observes);
@@ -119,7 +121,7 @@ async fn remove<P: Parent, D: Send + 'static>(
         })?;
     }
     edit(cx, Moment::Routine, |all| all.forget(thing)).await?;
-    cx.memory().external.recent.lock().remove(&name);
+    cx.memory().external.recent.lock().remove(&thing.identity());
     Ok(planned)
 }
 
@@ -134,8 +136,15 @@ fn with_way_out<P: Parent, D: Send + 'static>(cx: &Context<P, D>, error: Error) 
         return error;
     }
     let steps = BTreeSet::from_iter(all(cx).into_iter().flatten().map(|(_, thing)| thing.step));
+    // We never take it off: its author may count on it to keep what a later deletion would destroy.
+    let afterwards = match cx.pass().parent().is_terminating() {
+        true => "",
+        false => {
+            ", and remove that annotation afterwards, or later deletions leave their things too"
+        }
+    };
     let remedy = format!(
-        "to go on and leave what is outside the cluster as it is, annotate this object with {ABANDON}={}",
+        "to go on and leave what is outside the cluster as it is, annotate this object with {ABANDON}={}{afterwards}",
         Vec::from_iter(steps).join(",")
     );
     let remedy = if error.is_wait() { Error::wait(remedy) } else { Error::permanent(remedy) };

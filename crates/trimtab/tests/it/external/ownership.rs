@@ -97,7 +97,7 @@ async fn a_renamed_step_keeps_its_thing_and_a_removed_one_forgets_it_only_on_req
     running.stop().await;
 
     let _running = world.start(Reconciler::<Kiln>::new()).await;
-    world.reports::<Kiln>("k", "Stalled", "trimtab.dev/abandon=volume").await;
+    world.reports::<Kiln>("k", "Stalled", "trimtab.dev/abandon=volume, and remove").await;
     world.delete::<Kiln>("k").await;
     world.reports::<Kiln>("k", "Stalled", "no step deletes").await;
     world

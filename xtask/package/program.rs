@@ -1,39 +1,29 @@
-//! A test that `cargo xtask package-check` adds to the tutorial's operator. It installs the
-//! program's manifests, and runs the program with no other permissions.
+//! A test that `cargo xtask package-check` adds to a project from `trimtab new`. It installs the
+//! program's chart, and runs the program with no other permissions.
 
-use std::{
-    io::Write,
-    process::{Command, Stdio},
-};
+use std::{error::Error, process::Command};
 
-use anyhow::{Context, Result, ensure};
 use trimtab_testkit::Cluster;
 
-const PROGRAM: &str = env!("CARGO_BIN_EXE_sites");
-const SITE: &[u8] =
-    b"apiVersion: example.com/v1\nkind: Site\nmetadata: {name: home}\nspec: {html: Hello}";
+fn succeeds(command: &mut Command, args: &str) {
+    let status = command.args(args.split(' ')).status();
+    assert!(status.as_ref().is_ok_and(|it| it.success()), "{command:?}: {status:?}");
+}
 
 #[tokio::test]
-async fn the_program_installs_itself_runs_and_then_plans_no_change() -> Result<()> {
+async fn the_program_installs_itself_runs_and_then_plans_no_change() -> Result<(), Box<dyn Error>> {
     let cluster = Cluster::start().await?;
-    let kubectl = |args: &str, input: &[u8]| {
-        let mut child = cluster.kubectl().args(args.split(' ')).stdin(Stdio::piped()).spawn()?;
-        child.stdin.take().context("no pipe")?.write_all(input)?;
-        ensure!(child.wait()?.success(), "`kubectl {args}` failed");
-        Ok(())
-    };
-    let account = cluster.service_account("default", "sites").await?;
-    let program = |args: &str| {
-        let mut command = Command::new(PROGRAM);
-        command.args(args.split(' ')).env("KUBECONFIG", account.kubeconfig());
-        command
-    };
+    let program = || Command::new(env!("CARGO_BIN_EXE_kilns"));
+    succeeds(&mut program(), "manifests --helm chart --image kilns:1");
+    succeeds(&mut cluster.helm().await?, "install kilns ./chart --wait");
 
-    kubectl("apply -f -", &program("manifests --namespace default").output()?.stdout)?;
-    kubectl("wait --for=condition=Established --timeout=60s crd/sites.example.com", b"")?;
-    let _running = tokio::process::Command::from(program("run")).kill_on_drop(true).spawn()?;
-    kubectl("apply -f -", SITE)?;
-    kubectl("wait --for=condition=Ready --timeout=120s site/home", b"")?;
-    ensure!(program("plan").status()?.success(), "`plan` failed, or found changes");
+    let account = cluster.service_account("default", "kilns").await?;
+    let mut run = tokio::process::Command::from(program());
+    let _running = run.arg("run").env("KUBECONFIG", account.kubeconfig()).kill_on_drop(true).spawn()?;
+    succeeds(&mut cluster.kubectl(), "apply -f sample.yaml");
+    succeeds(&mut cluster.kubectl(), "wait --for=condition=Ready --timeout=120s kiln/home");
+    for args in ["plan", "explain home", "manifests --helm chart --image kilns:1 --check"] {
+        succeeds(program().env("KUBECONFIG", account.kubeconfig()), args);
+    }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::{
     env, fs,
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{self, Command},
 };
 
@@ -33,12 +33,11 @@ pub(crate) fn run(args: &[&str]) -> Result<()> {
     for part in parts {
         match *part {
             "packages" => {
-                let version = format!("version = \"={}\"", env!("CARGO_PKG_VERSION"));
-                outside.test_operator("from-packages", &version, &patches)?;
+                outside.test_operator("from-packages", "../packages", &patches)?;
             }
             "git" => {
                 let url = format!("file://{}", cargo::root().display());
-                outside.test_operator("from-git", &format!("git = {url:?}"), "")?;
+                outside.test_operator("from-git", &url, "")?;
             }
             _ => published.iter().try_for_each(|package| outside.check_alone(package))?,
         }
@@ -72,7 +71,7 @@ impl Outside {
     fn unpack(&self, packages: &[&Package]) -> Result<String> {
         let mut patches = String::from("\n[patch.crates-io]\n");
         for Package { name, version, .. } in packages {
-            let folder = self.folder.join("packages").join(name);
+            let folder = self.folder.join("packages/crates").join(name);
             fs::create_dir_all(&folder)?;
             let archive = self.target.join(format!("package/{name}-{version}.crate"));
             // With the archive's fixed dates, Cargo would take an earlier build for current.
@@ -85,19 +84,25 @@ impl Outside {
             patches += &format!("{name} = {{ path = {folder:?} }}\n");
         }
         let workspace =
-            format!("[workspace]\nmembers = [\"trimtab*\"]\nresolver = \"3\"\n{patches}");
+            format!("[workspace]\nmembers = [\"crates/*\"]\nresolver = \"3\"\n{patches}");
         fs::write(self.folder.join("packages/Cargo.toml"), workspace)?;
         Ok(patches)
     }
 
-    /// Builds the tutorial's operator with trimtab from `source`. Runs its tests, and its program.
-    fn test_operator(&self, project: &str, source: &str, patches: &str) -> Result<()> {
-        let (root, folder) = (cargo::root(), self.folder.join(project));
-        copy_files(&root.join("crates/trimtab-examples/src/tutorial"), &folder.join("src"))?;
-        copy_files(&root.join("xtask/package"), &folder.join("tests"))?;
-        let tutorial = fs::read_to_string(root.join("docs/src/tutorial.md"))?;
-        fs::write(folder.join("Cargo.toml"), manifest(&tutorial, source)? + patches)?;
-        cargo::run(&mut self.cargo(project, &["test"]))
+    /// Makes an operator with trimtab from `source`. Runs its tests, and its program.
+    fn test_operator(&self, parent: &str, source: &str, patches: &str) -> Result<()> {
+        let (root, folder) = (cargo::root(), self.folder.join(parent));
+        fs::create_dir_all(folder.join(".cargo"))?;
+        fs::write(folder.join(".cargo/config.toml"), patches)?;
+        let mut build =
+            cargo::command(&["build", "--workspace", "--all-features", "--bin=trimtab"]);
+        let mut new = Command::new(cargo::build(&mut build, "trimtab")?);
+        new.args(["new", "kilns", "--trimtab", source]).current_dir(&folder);
+        ensure!(new.status()?.success(), "`trimtab new` failed");
+
+        fs::create_dir(folder.join("kilns/tests"))?;
+        fs::copy(root.join("xtask/package/program.rs"), folder.join("kilns/tests/program.rs"))?;
+        cargo::run(&mut self.cargo(&format!("{parent}/kilns"), &["test"]))
     }
 
     /// Compiles one package with no features, and then with all, as docs.rs does.
@@ -118,24 +123,4 @@ impl Drop for Outside {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.folder);
     }
-}
-
-fn copy_files(from: &Path, to: &Path) -> Result<()> {
-    fs::create_dir_all(to)?;
-    for entry in fs::read_dir(from)? {
-        let entry = entry?;
-        fs::copy(entry.path(), to.join(entry.file_name()))?;
-    }
-    Ok(())
-}
-
-/// The tutorial's `Cargo.toml`, with `source` in place of each path.
-fn manifest(tutorial: &str, source: &str) -> Result<String> {
-    let block = tutorial.split_once("```toml\n").and_then(|(_, rest)| rest.split_once("```"));
-    let (block, _) = block.context("the tutorial has no toml block")?;
-    let line = |line: &str| match line.split_once("{ path = ") {
-        Some((name, _)) => format!("{name}{{ {source} }}\n"),
-        None => format!("{line}\n"),
-    };
-    Ok(block.lines().map(line).collect())
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::cargo;
 
-const OPERATORS: [&str; 2] = ["webapp", "database"];
+const OPERATORS: [&str; 3] = ["webapp", "database", "valkey"];
 const PACKAGE_OPTIONS: [&str; 3] = ["-p", "--package", "--workspace"];
 
 pub(crate) fn run(args: &[&str]) -> Result<()> {

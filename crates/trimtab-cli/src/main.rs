@@ -4,6 +4,7 @@ mod access;
 mod bosh;
 mod changes;
 mod failure;
+mod new;
 mod object;
 mod output;
 mod progress;
@@ -51,6 +52,8 @@ enum Command {
     Import(object::Read),
     /// Print the manifests as they are read; needs no cluster
     Render(render::Render),
+    /// Start the project of an operator in a new folder
+    New(new::New),
     /// Interpolate BOSH manifests, and run them
     #[command(subcommand)]
     Bosh(bosh::Command),
@@ -70,6 +73,7 @@ async fn run(Cli { command, access }: Cli) -> Result<ExitCode> {
         Command::Get(arguments) => arguments.run(&access).await?,
         Command::Import(arguments) => arguments.import(&access).await?,
         Command::Render(arguments) => arguments.run()?,
+        Command::New(arguments) => arguments.run()?,
         Command::Bosh(command) => return command.run(&access).await,
         Command::Completion { shell } => {
             let mut script = Vec::new();

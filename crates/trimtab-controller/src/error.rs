@@ -60,6 +60,10 @@ impl Error {
         error
     }
 
+    pub(crate) fn no_parent(name: &str) -> Self {
+        Self::permanent(format!("no parent is called {name:?}; give its NAME or NAMESPACE/NAME"))
+    }
+
     fn new(class: Class, reason: &'static str, message: String, source: Option<Source>) -> Self {
         Self(Box::new(Inner { class, reason: reason.into(), message, after: None, source }))
     }

@@ -8,7 +8,10 @@ use kube::{Client, client::Body, core::Status};
 use tokio::{sync::watch, time::Instant};
 use trimtab_client::internal::SharedInterceptor;
 
-use crate::metrics::{Metrics, REQUESTS};
+use crate::{
+    metrics::{Metrics, REQUESTS},
+    spans,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Authority {
@@ -81,6 +84,7 @@ impl Gate {
             let (gate, client, metrics) = (gate.clone(), client.clone(), metrics.clone());
             async move {
                 let (method, is_write) = (request.method().clone(), is_write(&request));
+                let span = spans::request(&method, request.uri().path());
                 // Also while it is under way: the client below may be waiting for a connection.
                 let response = tokio::select! {
                     biased;
@@ -91,6 +95,7 @@ impl Gate {
                     gate.interceptor.get_or_init(|| SharedInterceptor::clone(found));
                 }
                 let status = response.as_ref().ok().map(Response::status);
+                spans::end_request(&span, status);
                 let code = status.as_ref().map_or("<error>", StatusCode::as_str);
                 metrics.counter(REQUESTS, &[("code", code), ("method", method.as_str())]).inc();
                 response

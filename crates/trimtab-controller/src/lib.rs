@@ -10,15 +10,19 @@ mod controller;
 mod env;
 mod error;
 mod events;
+mod explain;
 mod finalizer;
 mod gate;
 // For trimtab's other crates, which pin this one's exact version.
 #[doc(hidden)]
 pub mod internal;
+mod lease_marks;
 mod metrics;
 mod needs;
 mod operator;
+mod outline;
 mod outside;
+mod own_events;
 mod parents;
 mod pass;
 mod pass_ext;
@@ -28,6 +32,7 @@ mod reader;
 mod reconcile;
 mod report;
 mod server;
+mod spans;
 mod status;
 mod tasks;
 mod trigger;
@@ -35,6 +40,8 @@ mod trigger;
 pub use component::{Component, IntoComponent};
 pub use controller::Controller;
 pub use error::{Error, Result};
+pub use explain::Explanation;
+pub use metrics::Metric;
 pub use needs::Needs;
 #[cfg(feature = "cli")]
 pub use operator::OperatorArgs;

@@ -7,7 +7,7 @@ use k8s_openapi::{
 use trimtab_core::Object;
 use trimtab_runtime::Kind;
 
-use crate::Result;
+use crate::{Result, outline::Outline};
 
 /// What a component asks of the cluster. Its watches, its pruning and its RBAC all follow from this.
 ///
@@ -44,6 +44,8 @@ pub struct Declaration {
     pub with_conditions: Vec<Kind>,
     /// What parents must pass before any component reconciles them.
     pub checks: Vec<Check>,
+    /// Its controllers, where it has more to say about them than their kinds.
+    pub outlines: Vec<Outline>,
     /// The rest.
     pub needs: Needs,
 }
@@ -65,6 +67,7 @@ impl Declaration {
     pub fn merge(&mut self, other: Self) {
         unite(&mut self.parents, other.parents);
         unite(&mut self.with_conditions, other.with_conditions);
+        unite(&mut self.outlines, other.outlines);
         self.checks.extend(other.checks);
         let (needs, other) = (&mut self.needs, other.needs);
         unite(&mut needs.children, other.children);

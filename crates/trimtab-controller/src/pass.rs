@@ -5,13 +5,16 @@ use std::{fmt, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
+use tokio::time::Instant;
 use trimtab_core::{Action, Change, Lifetime, Object, Owner, names};
 use trimtab_runtime::{Kind, Kubernetes, Query, Scope, Store, internal::Writer};
 
 use crate::{
-    Error, Preview, Result, Typed,
+    Error, Metric, Preview, Result, Typed,
     finalizer::Finalizers,
     gate::Gate,
+    metrics::{NewGauges, Recorded},
+    own_events::{MOST_EVENTS, OwnEvent},
     parents::Parents,
     pass_ext::PassExt,
     reader::Reader,
@@ -71,6 +74,7 @@ pub(crate) struct Watched {
     pub(crate) children: Vec<Store>,
     pub(crate) writer: Writer,
     pub(crate) gate: Gate,
+    pub(crate) recorded: Recorded,
     /// How many of the controller's passes wait for an outside system.
     pub(crate) parked: tokio::sync::watch::Sender<usize>,
     pub(crate) leaving: bool,
@@ -90,6 +94,10 @@ pub(crate) struct Notes {
     pub(crate) operations: Vec<(String, String)>,
     /// The reason and note of each event that goes with a change of the status.
     pub(crate) announcements: Vec<(&'static str, String)>,
+    pub(crate) events: Vec<OwnEvent>,
+    pub(crate) gauges: NewGauges,
+    /// The steps that have started.
+    pub(crate) steps: Vec<StepNote>,
     pub(crate) previews: Vec<Preview>,
     pub(crate) requeue: Option<Duration>,
     /// How soon the next routine pass is due, if that is before the resync.
@@ -98,6 +106,20 @@ pub(crate) struct Notes {
     pub(crate) is_deferred: bool,
     /// Whether the parent's conditions are not this controller's to write after all.
     pub(crate) is_unclaimed: bool,
+}
+
+/// How one step went.
+pub(crate) struct StepNote {
+    pub(crate) name: String,
+    pub(crate) start: Instant,
+    pub(crate) length: Option<Duration>,
+    pub(crate) end: Option<StepEnd>,
+}
+
+pub(crate) enum StepEnd {
+    Ready,
+    Waits { reason: String, message: String },
+    Failed,
 }
 
 impl Pass {
@@ -304,6 +326,36 @@ impl Pass {
         let announcements = &mut self.0.notes.lock().announcements;
         announcements.retain(|(earlier, _)| *earlier != reason);
         announcements.extend((!note.is_empty()).then(|| (reason, note.to_owned())));
+    }
+
+    /// Logs and emits a `Normal` event with a CamelCase `reason` when the pass ends, whatever
+    /// becomes of the status. One that the parent's last pass asked for too is left out, so a hook
+    /// may call this in every pass. A pass emits 16 at most.
+    pub fn emit_event(&self, reason: &'static str, note: &str) {
+        self.emit(OwnEvent { is_warning: false, reason, note: note.to_owned() });
+    }
+
+    /// As [`emit_event`](Self::emit_event), for a `Warning`.
+    pub fn emit_warning(&self, reason: &'static str, note: &str) {
+        self.emit(OwnEvent { is_warning: true, reason, note: note.to_owned() });
+    }
+
+    fn emit(&self, event: OwnEvent) {
+        let events = &mut self.0.notes.lock().events;
+        if events.len() < MOST_EVENTS && !events.contains(&event) {
+            events.push(event);
+        }
+    }
+
+    /// Adds `value` to a counter, sets this parent's value in a gauge, or counts it in a histogram.
+    /// Outside a controller, and in a preview, it does nothing.
+    ///
+    /// A metric has at most 10,000 series. A value for one more is dropped with a warning in the
+    /// log, as is one that is not finite or has a malformed label's name.
+    pub fn record(&self, metric: Metric, labels: &[(&'static str, &str)], value: f64) {
+        if let Some(watched) = self.0.watched.as_ref().filter(|watched| !watched.preview) {
+            watched.recorded.record(metric, labels, value, &mut self.0.notes.lock().gauges);
+        }
     }
 
     /// Asks for another pass after `delay` at the latest.

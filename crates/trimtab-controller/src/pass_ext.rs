@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
+use tracing::Instrument;
 use trimtab_core::{Object, internal::text::printable};
 use trimtab_runtime::{
     Error as RuntimeError, Kind, Kubernetes, Runtime, Scope, Store,
@@ -10,12 +11,13 @@ use trimtab_runtime::{
 };
 
 use crate::{
-    Pass, Preview, Result,
+    Error, Pass, Preview, Result,
     finalizer::{Annotations, set_annotations},
     gate::Gate,
     outside::Outside,
-    pass::{Inner, is_orphaning},
+    pass::{Inner, StepEnd, StepNote, is_orphaning},
     reader::{Reader, Source},
+    spans,
 };
 
 /// How often a write that insists is tried.
@@ -54,6 +56,14 @@ pub trait PassExt {
     /// The watched children of each declared kind, and who this pass is to those stores. `None`
     /// outside a controller.
     fn children(&self) -> Option<(&[Store], Writer)>;
+
+    /// Awaits one step's `work` in a span, and notes how it went for the log and the metrics.
+    fn run_step<T: Send>(
+        &self,
+        step: &str,
+        work: impl Future<Output = T> + Send,
+        error_of: fn(&T) -> Option<&Error>,
+    ) -> impl Future<Output = T> + Send;
 
     /// Awaits `work` while this process leads, and reports it. A preview only reports it.
     fn perform(
@@ -141,6 +151,31 @@ impl PassExt for Pass {
 
     fn children(&self) -> Option<(&[Store], Writer)> {
         self.0.watched.as_ref().map(|watched| (watched.children.as_slice(), watched.writer))
+    }
+
+    async fn run_step<T: Send>(
+        &self,
+        step: &str,
+        work: impl Future<Output = T> + Send,
+        error_of: fn(&T) -> Option<&Error>,
+    ) -> T {
+        let (span, start) = (spans::step(step), Instant::now());
+        let note = StepNote { name: step.to_owned(), start, length: None, end: None };
+        self.0.notes.lock().steps.push(note);
+        let outcome = work.instrument(span.clone()).await;
+        let error = error_of(&outcome);
+        spans::end(&span, format_args!("step {step}"), error);
+        let end = match error {
+            None => StepEnd::Ready,
+            Some(wait) if wait.is_wait() => {
+                StepEnd::Waits { reason: wait.reason().to_owned(), message: wait.to_string() }
+            }
+            Some(_) => StepEnd::Failed,
+        };
+        if let Some(note) = self.0.notes.lock().steps.iter_mut().find(|note| note.name == step) {
+            (note.length, note.end) = (Some(start.elapsed()), Some(end));
+        }
+        outcome
     }
 
     async fn perform(

@@ -12,6 +12,9 @@ use crate::Error;
 /// Well under the API's limit of 32 KiB, so that a parent with many steps stays small.
 const LONGEST_MESSAGE: usize = 2000;
 
+/// The conditions that the controller sets itself.
+pub(crate) const OVERALL: [&str; 4] = ["Ready", "Reconciling", "Stalled", "Paused"];
+
 /// A condition, before it has its time and generation.
 #[derive(Clone, Debug)]
 pub(crate) struct NewCondition {
@@ -50,7 +53,7 @@ impl NewCondition {
 
 /// Whether this can be the type of a condition, and is not one that the controller sets itself.
 pub fn is_free_condition(type_: &str) -> bool {
-    is_qualified_name(type_) && !["Ready", "Reconciling", "Stalled", "Paused"].contains(&type_)
+    is_qualified_name(type_) && !OVERALL.contains(&type_)
 }
 
 pub(crate) fn is_paused(parent: &Object) -> bool {

@@ -5,7 +5,8 @@
 //! code. To start from an operator, copy its folder to your `src/`, rename `mod.rs` to `lib.rs`,
 //! and import from your own crate in `main.rs`.
 //!
-//! `tutorial` and `manual.rs` hold the code that the manual shows, and are not in the library.
+//! `manual.rs` holds code that the manual shows, and is not in the library. Nor is `tutorial`, the
+//! template of `trimtab new`.
 #![allow(missing_docs, reason = "items are public only for the programs and the tests")]
 
 pub mod database;

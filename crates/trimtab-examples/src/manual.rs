@@ -36,6 +36,20 @@ fn shops() -> Reconciler<Shop> {
 }
 // ANCHOR_END: inputs
 
+// ANCHOR: metrics
+const KEYS: trimtab::Metric = trimtab::Metric::gauge("shop_login_keys", "Keys in shops' logins");
+
+async fn check_login(cx: Context<Shop>) -> trimtab::Result<()> {
+    let login: Secret = cx.get(&cx.parent().spec.login).await?;
+    let keys = login.data.unwrap_or_default();
+    cx.record(KEYS, &[("type", login.type_.as_deref().unwrap_or("Opaque"))], keys.len() as f64);
+    if !keys.contains_key("password") {
+        cx.emit_warning("NoPassword", "anyone can log in; add the key password to the Secret");
+    }
+    Ok(())
+}
+// ANCHOR_END: metrics
+
 // ANCHOR: earlier
 struct Settings {
     login: Handle<Secret>,

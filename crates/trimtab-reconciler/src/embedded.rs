@@ -24,8 +24,8 @@ const RECHECK: Duration = Duration::from_secs(15);
 ///
 /// They read live objects straight from the server and subscribe to nothing. The host keeps its
 /// watches (`owns` works, as children have owner references), its status and its finalizers. So what
-/// hooks give to `set_status`, `set_condition` and `announce` is dropped, and the reconciler's
-/// `trigger` and `pass_timeout` do nothing.
+/// hooks give to `set_status`, `set_condition`, `record` and the methods for events is dropped, and
+/// the reconciler's `trigger` and `pass_timeout` do nothing.
 ///
 /// ```
 /// # use std::sync::Arc;

@@ -8,7 +8,10 @@ use std::{
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde::de::DeserializeOwned;
-use trimtab_controller::{Error, Needs, Result, internal::is_free_condition};
+use trimtab_controller::{
+    Error, Needs, Result,
+    internal::{StepOutline, is_free_condition},
+};
 use trimtab_core::{
     Lifetime, Object, ObjectKey, Owner, Readiness,
     internal::{
@@ -167,6 +170,25 @@ impl Graph {
         let makes =
             |at: &usize| self.steps[*at].external.as_ref().is_some_and(|it| !it.only_observes);
         steps().find(|at| self.steps[*at].name == thing.step).or_else(|| steps().find(makes))
+    }
+
+    /// The steps as `explain` shows them.
+    pub(crate) fn outline(&self) -> Vec<StepOutline> {
+        let outline = |node: &Node| {
+            let kinds = node.children.kinds.iter().map(|kind| kind.resource().kind.clone());
+            let earlier = |wanted| {
+                let all = node.after.iter().filter(|(_, until)| *until == wanted);
+                all.map(|(step, _)| step.index).collect()
+            };
+            StepOutline {
+                name: node.name.clone(),
+                condition: node.condition.clone(),
+                makes: kinds.chain(node.external.iter().map(|it| it.kind.to_owned())).collect(),
+                after: earlier(Until::Ready),
+                after_applied: earlier(Until::Applied),
+            }
+        };
+        self.steps.iter().map(outline).collect()
     }
 
     /// The shortest period at which a step polls.

@@ -3,7 +3,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use serde_json::Value;
 use trimtab_controller::{
     Component, Controller, Needs, Pass, Reconcile, Result, Trigger, Typed,
-    internal::{policy_rule, polling},
+    internal::{policy_rule, polling, with_steps},
 };
 use trimtab_core::Readiness;
 use trimtab_runtime::Kind;
@@ -165,9 +165,10 @@ impl<P, D> fmt::Debug for Reconciler<P, D> {
 
 impl<P: Parent, D: Default + Send + 'static> From<Reconciler<P, D>> for Component {
     fn from(reconciler: Reconciler<P, D>) -> Self {
-        let poll = reconciler.graph.poll();
+        let (poll, outline) = (reconciler.graph.poll(), reconciler.graph.outline());
         let steps = Steps { graph: reconciler.graph.into(), callbacks: reconciler.callbacks };
-        let controller = Controller::new(steps).triggered_by(reconciler.trigger);
+        let controller =
+            with_steps(Controller::new(steps), outline).triggered_by(reconciler.trigger);
         let controller = poll.into_iter().fold(controller, polling);
         reconciler.timeout.into_iter().fold(controller, Controller::pass_timeout).into()
     }

@@ -15,7 +15,7 @@
 //!     let mut app = Reconciler::<WebApp>::new();
 //!     let config = app.add(step("config", config_map)); // fn(&WebApp) -> ConfigMap
 //!     app.add(step("workload", deployment).after(config));
-//!     Operator::new("webapp").with(app).main().await // run | plan | manifests
+//!     Operator::new("webapp").with(app).main().await // run | plan | explain | manifests
 //! }
 //! ```
 //!
@@ -27,6 +27,7 @@
 //! | `controller` | yes | `Operator`, and `Controller` for a loop of one's own |
 //! | `reconciler` | yes | `Reconciler` and its steps |
 //! | `cli` | yes | `Operator::main` |
+//! | `otlp` | no | Traces from `Operator::main`, by the `OTEL_*` variables |
 //! | `syncer` | no | `syncer`: sync and collect things outside the cluster |
 //! | `provider` | no | `provider`: one set of controllers for each tenant |
 //! | `webhook` | no | `webhook`: validation, defaults and CRD versions |
@@ -35,7 +36,9 @@
 #[cfg(feature = "bosh")]
 pub use trimtab_bosh as bosh;
 #[cfg(feature = "controller")]
-pub use trimtab_controller::{self as controller, Error, Operator, Result, Status, Trigger};
+pub use trimtab_controller::{
+    self as controller, Error, Metric, Operator, Result, Status, Trigger,
+};
 pub use trimtab_core::{self as core, Action, Change, Mode, Object, ObjectKey, Plan, Readiness};
 #[cfg(feature = "provider")]
 pub use trimtab_provider as provider;

@@ -9,6 +9,7 @@ mod connecting;
 mod corpus;
 mod empty;
 mod input;
+mod new;
 mod pruning;
 mod repairing;
 mod replacing;

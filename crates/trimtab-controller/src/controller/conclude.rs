@@ -5,22 +5,29 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::Instant;
-use trimtab_core::{Object, Plan, names};
+use tracing::Span;
+use trimtab_core::{Object, Plan, internal::text::printable, names};
 use trimtab_runtime::{
     Error as RuntimeError,
     internal::{apply_status, record},
 };
 
-use super::{pace::Pace, wiring::Shared};
+use super::{
+    log::Log,
+    measure::{count_parent, count_pass},
+    pace::Pace,
+    wiring::Shared,
+};
 use crate::{
     Error, Pass, Result,
     events::emit,
-    metrics::{CHANGES, PASSES},
+    metrics::{GaugeShare, ParentGauges},
+    own_events::{Emitted, OwnEvent},
     pass::Notes,
     pass_ext::PassExt,
     queue::{Next, Priority},
-    report::{self, Extent, NewCondition, clip, is_paused},
-    tasks::PANICKED,
+    report::{self, Extent, NewCondition, is_paused},
+    spans,
 };
 
 /// A parent that keeps changing under its passes is reported after this many.
@@ -34,8 +41,11 @@ const PROGRESS_PERIOD: Duration = Duration::from_secs(3);
 pub(super) struct History {
     pace: Pace,
     status_written: Option<Instant>,
-    /// The last failure that was logged and emitted.
-    last_failure: Option<String>,
+    log: Log,
+    emitted: Emitted,
+    /// The parent's share of `trimtab_parents`.
+    counted: Vec<GaugeShare>,
+    gauges: Option<ParentGauges>,
 }
 
 impl History {
@@ -61,11 +71,12 @@ impl History {
         let is_reported = error.as_ref().map_or(!pass.parent().is_terminating(), |error| {
             !is_routine(error) && !has_no_news(error)
         });
-        let mut was_stored = false;
+        let (mut was_stored, mut written) = (false, None);
         if is_reported {
             match self.write_status(shared, &parent, &mut notes, error.as_ref()).await {
-                Ok(false) => was_stored = shared.writes_conditions && !notes.is_unclaimed,
-                Ok(true) => {
+                Ok(None) => was_stored = shared.writes_conditions && !notes.is_unclaimed,
+                Ok(stored) => {
+                    written = stored;
                     for (reason, note) in &notes.announcements {
                         emit(env, &parent, "Normal", reason, note).await;
                     }
@@ -75,18 +86,9 @@ impl History {
         }
 
         report_work(shared, &parent, &notes).await;
-        let failure = error.as_ref().filter(|error| !error.is_wait() && !is_routine(error));
-        let message = failure.map(|failure| clip(&failure.to_string(), 4000));
-        let is_new = std::mem::replace(&mut self.last_failure, message.clone()) != message;
-        if let Some((failure, message)) = failure.zip(message).filter(|_| is_new) {
-            tracing::warn!("{}", trimtab_core::internal::text::printable(&message));
-            // After a restart the status already says so.
-            if !was_stored {
-                emit(env, &parent, "Warning", failure.reason(), &message).await;
-            }
-        }
+        let is_complete = error.is_none() && !is_paused(&parent);
+        self.report_own(shared, &parent, &mut notes, is_complete).await;
 
-        count(shared, error.as_ref(), notes.requeue.is_some(), start);
         let changes = notes.changes.iter().map(|(_, change)| change);
         let resync = notes.poll.map_or(env.resync, |poll| poll.min(env.resync));
         let mut next = self.pace.next(error.as_ref(), changes, notes.requeue, resync);
@@ -94,17 +96,54 @@ impl History {
         if let Some((delay, _)) = next.timer.as_mut().filter(|_| notes.poll.is_some()) {
             *delay = (*delay).min(resync.mul_f64(1.0 - fastrand::f64() / 10.0));
         }
+
+        if !error.as_ref().is_some_and(is_routine)
+            && !is_paused(&parent)
+            && let Some(message) = self.log.pass(parent.key(), &notes, error.as_ref(), next)
+            // After a restart the status already says so.
+            && let Some(failure) = error.as_ref().filter(|_| !was_stored)
+        {
+            emit(env, &parent, "Warning", failure.reason(), &message).await;
+        }
+        self.counted.clear();
+        if !notes.is_unclaimed {
+            self.counted = count_parent(shared, written.as_ref().unwrap_or(&parent));
+        }
+        count_pass(shared, &notes, error.as_ref(), start.elapsed());
+        spans::end(&Span::current(), format_args!("pass {}", parent.key().kind), error.as_ref());
         next
     }
 
-    /// Returns whether there was anything to write.
+    /// Reports the gauges and the events that hooks have asked for.
+    async fn report_own(
+        &mut self,
+        shared: &Shared,
+        parent: &Object,
+        notes: &mut Notes,
+        is_complete: bool,
+    ) {
+        let new = || ParentGauges::new(&shared.env.metrics.recorded);
+        self.gauges.get_or_insert_with(new).update(std::mem::take(&mut notes.gauges), is_complete);
+        let events = self.emitted.new_among(std::mem::take(&mut notes.events), is_complete);
+        for OwnEvent { is_warning, reason, note } in events {
+            let (key, text) = (parent.key(), printable(&note));
+            match is_warning {
+                true => tracing::warn!(parent: None, parent = %key, reason, "{text}"),
+                false => tracing::info!(parent: None, parent = %key, reason, "{text}"),
+            }
+            let type_ = if is_warning { "Warning" } else { "Normal" };
+            emit(&shared.env, parent, type_, reason, &note).await;
+        }
+    }
+
+    /// Returns the parent as it is stored, if there was anything to write.
     async fn write_status(
         &mut self,
         shared: &Shared,
         parent: &Object,
         notes: &mut Notes,
         error: Option<&Error>,
-    ) -> Result<bool> {
+    ) -> Result<Option<Object>> {
         let (conditions, extent) = if !shared.writes_conditions || notes.is_unclaimed {
             (Vec::new(), Extent::FieldsOnly)
         } else if is_paused(parent) {
@@ -119,7 +158,7 @@ impl History {
         let Some(status) =
             report::status(parent, &shared.manager, &notes.status, &conditions, extent, &now)
         else {
-            return Ok(false);
+            return Ok(None);
         };
         if let Some(left) =
             self.status_written.and_then(|at| PROGRESS_PERIOD.checked_sub(at.elapsed()))
@@ -127,7 +166,7 @@ impl History {
             && report::only_rewords(parent, &shared.manager, &status)
         {
             notes.requeue = notes.requeue.into_iter().chain([left]).min();
-            return Ok(false);
+            return Ok(None);
         }
         let write = apply_status(&shared.env.cluster, parent, &shared.manager, status.clone());
         let writer = Some(shared.writer(parent.key()));
@@ -145,18 +184,13 @@ impl History {
         if without_our_status(parent, &status) != without_our_status(&stored, &status) {
             shared.queue.push(parent.key().clone(), Priority::Change);
         }
-        Ok(true)
+        Ok(Some(stored))
     }
 }
 
-/// Counts the changes and the operations of a pass, and emits one event for each of the two.
+/// Emits one event for the changes of a pass, and one for its operations.
 async fn report_work(shared: &Shared, parent: &Object, notes: &Notes) {
     let Notes { changes, operations, .. } = notes;
-    let actions = changes.iter().map(|(step, change)| (step, change.action().as_str()));
-    for (step, action) in actions.chain(operations.iter().map(|(step, _)| (step, "perform"))) {
-        let labels = [("controller", &*shared.metrics.name), ("step", step), ("action", action)];
-        shared.env.metrics.counter(CHANGES, &labels).inc();
-    }
     if !changes.is_empty() {
         let changes: Plan = changes.iter().map(|(_, change)| change.clone()).collect();
         emit(&shared.env, parent, "Normal", "Changed", &changes.summary()).await;
@@ -165,24 +199,6 @@ async fn report_work(shared: &Shared, parent: &Object, notes: &Notes) {
         let descriptions = Vec::from_iter(operations.iter().map(|(_, it)| it.as_str()));
         emit(&shared.env, parent, "Normal", "Performed", &descriptions.join(", ")).await;
     }
-}
-
-fn count(shared: &Shared, error: Option<&Error>, requeues: bool, start: Instant) {
-    let metrics = &shared.metrics;
-    let result = match error {
-        None if requeues => "requeue_after",
-        None => "success",
-        Some(error) if error.is_wait() && (requeues || error.delay().is_some()) => "requeue_after",
-        Some(error) if error.is_wait() || error.is_stale() => "requeue",
-        Some(error) => {
-            metrics.errors.inc();
-            if error.is_permanent() { &metrics.stalls } else { &metrics.retries }.inc();
-            metrics.panics.inc_by(u64::from(error.reason() == PANICKED));
-            "error"
-        }
-    };
-    shared.env.metrics.counter(PASSES, &[("controller", &metrics.name), ("result", result)]).inc();
-    metrics.time_pass(start.elapsed());
 }
 
 /// The parent without what writing `status` changes. The answer to that write hides every event

@@ -1,6 +1,8 @@
 //! The loop for one kind of parent.
 
 mod conclude;
+mod log;
+mod measure;
 mod pace;
 mod wiring;
 mod worker;
@@ -15,8 +17,12 @@ use trimtab_runtime::Kind;
 
 use self::worker::Worker;
 use crate::{
-    Error, Preview, Reconcile, Result, Trigger, component::Run, env::Env, metrics::GaugeShare,
-    needs::Declaration,
+    Error, Preview, Reconcile, Result, Trigger,
+    component::Run,
+    env::Env,
+    metrics::GaugeShare,
+    needs::{Declaration, child_kinds},
+    outline::{Outline, StepOutline},
 };
 
 /// Calls a [`Reconcile`] whenever a parent, one of its children or one of its inputs changes, and
@@ -26,6 +32,7 @@ pub struct Controller<R> {
     trigger: Trigger,
     timeout: Duration,
     poll: Option<Duration>,
+    steps: Vec<StepOutline>,
 }
 
 /// How far apart the first passes of a controller that polls are, on average.
@@ -37,6 +44,11 @@ pub fn polling<R>(controller: Controller<R>, period: Duration) -> Controller<R> 
     Controller { poll: Some(period), ..controller }
 }
 
+/// Says which steps the controller's passes run, for `explain`.
+pub fn with_steps<R>(controller: Controller<R>, steps: Vec<StepOutline>) -> Controller<R> {
+    Controller { steps, ..controller }
+}
+
 impl<R: Reconcile> Controller<R> {
     /// A controller whose passes may take five minutes.
     pub fn new(reconcile: R) -> Self {
@@ -45,6 +57,7 @@ impl<R: Reconcile> Controller<R> {
             trigger: Trigger::default(),
             timeout: Duration::from_secs(300),
             poll: None,
+            steps: Vec::new(),
         }
     }
 
@@ -65,6 +78,14 @@ impl<R: Reconcile> Controller<R> {
 impl<R: Reconcile> Run for Controller<R> {
     fn declare(&self) -> Result<Declaration> {
         let (kind, manager) = (Kind::of::<R::Parent>(), self.reconcile.field_manager());
+        let needs = self.reconcile.needs()?;
+        let outline = Outline {
+            kind: kind.clone(),
+            manager: manager.map(str::to_owned),
+            children: child_kinds(&needs),
+            steps: self.steps.clone(),
+            blank_status: self.reconcile.blank_status(),
+        };
         Ok(Declaration {
             parents: vec![(kind.clone(), manager.map(str::to_owned))],
             with_conditions: self
@@ -74,7 +95,8 @@ impl<R: Reconcile> Run for Controller<R> {
                 .into_iter()
                 .collect(),
             checks: Vec::new(),
-            needs: self.reconcile.needs()?,
+            outlines: vec![outline],
+            needs,
         })
     }
 

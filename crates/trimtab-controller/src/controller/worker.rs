@@ -27,6 +27,7 @@ use crate::{
     queue::{Next, Priority, Queue},
     reader::{Read, Reader},
     report::is_paused,
+    spans,
 };
 
 pub(super) struct Worker<R: Reconcile> {
@@ -85,7 +86,7 @@ impl<R: Reconcile> Worker<R> {
             parents: (env.parents)(&kind),
             children: child_kinds(&needs).iter().map(|kind| env.children(kind)).collect(),
             queue: Arc::new(Queue::new()),
-            metrics: ControllerMetrics::new(&env.metrics, &name),
+            metrics: ControllerMetrics::new(&env.metrics, &name, reconcile.writes_conditions()),
             parked: Default::default(),
             writers: RandomState::new(),
             orphaning: Mutex::default(),
@@ -154,7 +155,7 @@ impl<R: Reconcile> Worker<R> {
             record.reads = pass.0.reader.take_reads();
             record.history.conclude(shared, &pass, result, start).await
         };
-        let next = next.instrument(tracing::info_span!("pass", parent = %key)).await;
+        let next = next.instrument(spans::pass(key)).await;
         *running.next.lock() = next;
         self.records.lock().insert(key.clone(), record);
     }
@@ -181,6 +182,7 @@ impl<R: Reconcile> Worker<R> {
             children: children.clone(),
             writer: self.shared.writer(&key),
             gate: env.gate.clone(),
+            recorded: env.metrics.recorded.clone(),
             parked: self.shared.parked.clone(),
             leaving: !parent.is_terminating()
                 && !is_paused(&parent)

@@ -9,7 +9,7 @@ use std::{pin::pin, time::Duration};
 use futures::StreamExt;
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
-    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
     jiff::Timestamp,
 };
 use kube::{
@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use trimtab_runtime::{Kubernetes, Scope, internal::explain};
 
 use super::Operator;
-use crate::{Error, env::Env, gate::Gate, metrics::LEADER};
+use crate::{Error, env::Env, gate::Gate, lease_marks::LeaseScope, metrics::LEADER};
 
 /// Each scope has a Lease of its own, so that replicas can share a fleet.
 pub(super) fn lease_name(operator: &str, scope: &Scope, selector: &kube::core::Selector) -> String {
@@ -49,6 +49,8 @@ pub(super) struct Election {
     cluster: Kubernetes,
     leases: Api<Lease>,
     name: String,
+    operator: String,
+    scope: LeaseScope,
     identity: String,
     duration: Duration,
     gauge: Gauge,
@@ -71,12 +73,14 @@ impl Election {
             .lease_namespace
             .clone()
             .unwrap_or_else(|| client.default_namespace().to_owned());
-        let name = lease_name(&operator.name, &operator.scope, &operator.selector);
+        let name = env.installation.name.clone();
         Self {
             leases: Api::namespaced(client, &namespace),
             identity: env.instance.to_string(),
             duration: Duration::from_secs(operator.lease_duration.as_secs()),
             gauge: env.metrics.gauge(LEADER, &[("name", &name)]),
+            operator: operator.name.to_string(),
+            scope: LeaseScope::new(&operator.scope, &operator.selector),
             held: None,
             observed: None,
             cluster,
@@ -180,15 +184,13 @@ impl Election {
         spec.holder_identity = Some(self.identity.clone());
         spec.lease_duration_seconds = i32::try_from(self.duration.as_secs()).ok();
         spec.renew_time = Some(now);
-        self.held = Some(match found {
-            Some(lease) => self.replace(Lease { spec: Some(spec), ..lease }).await?,
-            None => {
-                let metadata =
-                    ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
-                self.leases
-                    .create(&PostParams::default(), &Lease { metadata, spec: Some(spec) })
-                    .await?
-            }
+        let is_new = found.is_none();
+        let mut lease = Lease { spec: Some(spec), ..found.unwrap_or_default() };
+        lease.metadata.name = Some(self.name.clone());
+        self.scope.mark(&self.operator, &mut lease.metadata);
+        self.held = Some(match is_new {
+            true => self.leases.create(&PostParams::default(), &lease).await?,
+            false => self.replace(lease).await?,
         });
         self.observed = None;
         Ok(Attempt::Held)

@@ -74,7 +74,8 @@ impl Operator {
         if let Some(server) = self.server() {
             server.install(&installation, &mut all)?;
         }
-        let label = |value| {
+        let label = |mut value| {
+            self.complete_crd(&declared, &mut value)?;
             let mut object = Object::new(value)?;
             object.set_label("app.kubernetes.io/name", &self.name);
             Ok(object)
@@ -141,7 +142,7 @@ impl Operator {
         let labels =
             json!({"app.kubernetes.io/name": &*self.name, "app.kubernetes.io/instance": instance});
         let probe = |path: &str| json!({"httpGet": {"path": path, "port": "http"}});
-        let container = json!({
+        let mut container = json!({
             "name": "operator", "image": image, "args": args,
             "ports": [{"name": "http", "containerPort": 8080}],
             "livenessProbe": probe("/healthz"), "readinessProbe": probe("/readyz"),
@@ -150,6 +151,10 @@ impl Operator {
                 "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]},
             },
         });
+        if let Some(name) = &self.installed_as {
+            // Not a flag, so that the other commands get it too when they run in the Pod.
+            container["env"] = json!([{"name": "TRIMTAB_INSTALLATION", "value": name}]);
+        }
         json!({
             "apiVersion": "apps/v1", "kind": "Deployment",
             "metadata": {"name": name, "namespace": install.namespace},

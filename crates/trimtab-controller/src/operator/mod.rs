@@ -1,7 +1,10 @@
 //! The process around the controllers.
 
 #[cfg(feature = "cli")]
+mod chart;
+#[cfg(feature = "cli")]
 mod command;
+mod crds;
 mod lease;
 mod manifests;
 mod probes;
@@ -47,6 +50,10 @@ pub struct Operator {
     drain: Duration,
     listener: Option<TcpListener>,
     webhook_flags: WebhookFlags,
+    /// The installation's name, where that is not to follow from the scope.
+    installed_as: Option<String>,
+    default_status: bool,
+    printer_columns: bool,
 }
 
 impl Operator {
@@ -69,6 +76,9 @@ impl Operator {
             drain: Duration::from_secs(25),
             listener: None,
             webhook_flags: WebhookFlags::default(),
+            installed_as: None,
+            default_status: false,
+            printer_columns: false,
         }
     }
 
@@ -139,6 +149,20 @@ impl Operator {
         Self { listener: Some(listener), ..self }
     }
 
+    /// Whether a new parent has `status.observedGeneration: -1`, by a default in its CRD. Without
+    /// it, Helm and Flux take the parent for ready until its first pass has ended. Off by default.
+    #[must_use]
+    pub fn default_status(self, default_status: bool) -> Self {
+        Self { default_status, ..self }
+    }
+
+    /// Whether the parents' CRDs get the columns `Ready`, `Reason` and `Age`, and `Message` for
+    /// `kubectl get -o wide`, beside their own. Off by default.
+    #[must_use]
+    pub fn printer_columns(self, printer_columns: bool) -> Self {
+        Self { printer_columns, ..self }
+    }
+
     fn server(&self) -> Option<&dyn Server> {
         self.components.iter().find_map(|component| component.0.server())
     }
@@ -146,7 +170,8 @@ impl Operator {
     fn installation(&self, declared: &Declaration, namespace: &str) -> Installation {
         Installation {
             operator: self.name.to_string(),
-            name: lease::lease_name(&self.name, &self.scope, &self.selector),
+            name: (self.installed_as.clone())
+                .unwrap_or_else(|| lease::lease_name(&self.name, &self.scope, &self.selector)),
             namespace: namespace.to_owned(),
             scope: self.scope.clone(),
             selector: self.selector.clone(),
@@ -159,7 +184,8 @@ impl Operator {
     fn declare(&self) -> Result<Declaration> {
         let fail = |problem: String| Err(Error::permanent(problem));
         let is_label = |name: &str| is_domain(name) && is_label_value(name) && !name.contains('.');
-        if let Some(name) = self.scope.names().chain([&*self.name]).find(|name| !is_label(name)) {
+        let mut names = self.scope.names().chain([&*self.name]).chain(self.installed_as.as_deref());
+        if let Some(name) = names.find(|name| !is_label(name)) {
             return fail(format!(
                 "{name:?} cannot name an operator or a namespace; use at most 63 of a-z, 0-9 and '-'"
             ));

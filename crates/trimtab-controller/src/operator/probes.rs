@@ -64,11 +64,10 @@ fn answer(path: &str, ready: &[Arc<AtomicBool>], env: &Env) -> Response<Full<Byt
             (StatusCode::SERVICE_UNAVAILABLE, "not ready; see the log\n".to_owned())
         }
         "/healthz" | "/readyz" => (StatusCode::OK, "ok\n".to_owned()),
-        "/metrics" => {
-            let mut text = String::new();
-            let encoded = prometheus_text::encode(&mut text, &env.metrics.registry.lock());
-            (encoded.map_or(StatusCode::INTERNAL_SERVER_ERROR, |()| StatusCode::OK), text)
-        }
+        "/metrics" => match env.metrics.encode() {
+            Ok(text) => (StatusCode::OK, text),
+            Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+        },
         _ => (StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n".to_owned()),
     };
     let mut response = Response::new(Full::from(body));

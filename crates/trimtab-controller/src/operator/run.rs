@@ -11,7 +11,8 @@ use trimtab_runtime::{Cache, Kind, Kubernetes};
 
 use super::{Operator, lease::Election, probes};
 use crate::{
-    Error, Preview, Result, env::Env, gate::Gate, metrics::Metrics, parents::Selected, tasks::Tasks,
+    Error, Explanation, Preview, Result, env::Env, explain::Inquiry, gate::Gate, metrics::Metrics,
+    parents::Selected, tasks::Tasks,
 };
 
 impl Operator {
@@ -135,11 +136,36 @@ impl Operator {
             try_join_all(self.components.iter().map(|it| it.0.preview(env.clone(), only))).await?;
         let previews: Vec<_> = previews.into_iter().flatten().collect();
         match only {
-            Some(only) if previews.is_empty() => Err(Error::permanent(format!(
-                "no parent is called {only:?}; give its NAME or NAMESPACE/NAME"
-            ))),
+            Some(only) if previews.is_empty() => Err(Error::no_parent(only)),
             _ => Ok(previews),
         }
+    }
+
+    /// Finds out why each parent called `name` (`NAME` or `NAMESPACE/NAME`) is not ready, in the
+    /// operator's scope or not. It only reads, and runs no hook.
+    ///
+    /// # Errors
+    ///
+    /// If the parents cannot be read, or none has that name. What cannot be read below a parent is
+    /// part of the answer.
+    ///
+    /// ```no_run
+    /// # async fn run(operator: trimtab_controller::Operator) -> trimtab_controller::Result<()> {
+    /// for explanation in operator.explain("yard/small").await? {
+    ///     println!("{explanation}");
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn explain(self, name: &str) -> Result<Vec<Explanation>> {
+        let (_, env) = self.connect(&Gate::closed(), |cluster| cluster).await?;
+        let home = self.lease_namespace.as_ref().unwrap_or(&env.installation.namespace);
+        let inquiry = Inquiry {
+            cluster: &env.cluster,
+            declared: &self.declare()?,
+            installation: &env.installation,
+            lease_namespace: self.elect.then_some(home),
+        };
+        inquiry.explain(name).await
     }
 
     /// The cluster as it is, and an environment whose client goes through `gate`. Its cluster is

@@ -4,5 +4,6 @@ use trimtab_examples::valkey::{reconciler, webhooks};
 
 #[tokio::main]
 async fn main() -> std::process::ExitCode {
-    trimtab::Operator::new("valkey").with(reconciler()).with(webhooks()).main().await
+    let operator = trimtab::Operator::new("valkey").default_status(true).printer_columns(true);
+    operator.with(reconciler()).with(webhooks()).main().await
 }

@@ -7,7 +7,7 @@ use k8s_openapi::api::{
     core::v1::{Pod, Secret, Service},
 };
 use kube::ResourceExt;
-use trimtab::{Error, Result, prelude::*};
+use trimtab::{Error, Metric, Result, prelude::*};
 
 use super::{
     objects::{self, Valkey},
@@ -16,6 +16,8 @@ use super::{
 };
 
 type Cx = Context<Valkey, Group>;
+
+const PROMOTIONS: Metric = Metric::counter("valkey_promotions_total", "Servers made the primary");
 
 /// The servers, as the step `service` has found them in this pass.
 #[derive(Clone, Default)]
@@ -96,6 +98,7 @@ async fn replicate(cx: Cx) -> Result<()> {
             return Err(wait(format!("{name} is empty, and the others may not be"), 500));
         }
         cx.perform(&format!("promote {name}"), primary.promote()).await?;
+        cx.record(PROMOTIONS, &[], 1.0);
     }
     for server in others.iter().filter(|it| it.role != Role::Unknown && !it.follows(&primary)) {
         let description = format!("make {} a replica of {name}", server.name);

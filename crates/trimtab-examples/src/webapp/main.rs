@@ -5,6 +5,6 @@ use trimtab_examples::webapp::operator;
 // ANCHOR: main
 #[tokio::main]
 async fn main() -> std::process::ExitCode {
-    operator().main().await // run | plan | manifests
+    operator().main().await // run | plan | explain | manifests
 }
 // ANCHOR_END: main

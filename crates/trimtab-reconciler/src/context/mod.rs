@@ -8,7 +8,7 @@ use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use kube::{Client, core::ObjectMeta};
 use parking_lot::{Mutex, MutexGuard};
-use trimtab_controller::{Error, Pass, Result, internal::PassExt};
+use trimtab_controller::{Error, Metric, Pass, Result, internal::PassExt};
 use trimtab_core::{ObjectKey, Owner};
 use trimtab_runtime::Store;
 
@@ -160,6 +160,22 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     /// CamelCase `reason` replaces the note, and an empty note withdraws the event.
     pub fn announce(&self, reason: &'static str, note: &str) {
         self.pass().announce(reason, note);
+    }
+
+    /// Logs and emits a `Normal` event with a CamelCase `reason` when the pass ends, whatever
+    /// becomes of the status. One that the last pass asked for too is left out.
+    pub fn emit_event(&self, reason: &'static str, note: &str) {
+        self.pass().emit_event(reason, note);
+    }
+
+    /// As [`emit_event`](Self::emit_event), for a `Warning`.
+    pub fn emit_warning(&self, reason: &'static str, note: &str) {
+        self.pass().emit_warning(reason, note);
+    }
+
+    /// Records a value of a metric of one's own, as [`Pass::record`] does.
+    pub fn record(&self, metric: Metric, labels: &[(&'static str, &str)], value: f64) {
+        self.pass().record(metric, labels, value);
     }
 
     /// Goes on, and asks for another pass after `delay` at the latest.

@@ -1,7 +1,6 @@
 //! Starts each step when those before it have come far enough.
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use tracing::Instrument;
 use trimtab_controller::{
     Error, Result,
     internal::{PassExt, empty_preview},
@@ -58,9 +57,10 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
                 let is_provisional = earlier().any(|(outcome, _)| outcome.is_provisional);
                 let (cx, kind) = (cx.for_step(Some(index)), &*callbacks.steps[index].kind);
                 cx.notes().is_kept = callbacks.steps[index].keeps(cx.parent());
-                let run =
-                    async move { (index, step::run(&cx, node, kind, state, is_provisional).await) };
-                running.push(run.instrument(tracing::info_span!("step", step = node.name)));
+                running.push(async move {
+                    let run = step::run(&cx, node, kind, state, is_provisional);
+                    (index, pass.run_step(&node.name, run, Outcome::error).await)
+                });
             }
             !can_start
         });

@@ -9,7 +9,7 @@ use kube::core::Selector;
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use trimtab_controller::{
-    Error, Pass, Result, Typed,
+    Error, Metric, Pass, Result, Typed,
     internal::{Outside, PassExt},
 };
 use trimtab_core::ObjectKey;
@@ -194,6 +194,22 @@ impl Context {
         call: impl Future<Output = Result<T>> + Send,
     ) -> Result<T> {
         self.pass.outside().write(&self.instance, name, call).await
+    }
+
+    /// Logs and emits a `Normal` event with a CamelCase `reason` when the sync ends, whatever
+    /// becomes of the status. One that the last sync asked for too is left out.
+    pub fn emit_event(&self, reason: &'static str, note: &str) {
+        self.pass.emit_event(reason, note);
+    }
+
+    /// As [`emit_event`](Self::emit_event), for a `Warning`.
+    pub fn emit_warning(&self, reason: &'static str, note: &str) {
+        self.pass.emit_warning(reason, note);
+    }
+
+    /// Records a value of a metric of one's own, as [`Pass::record`] does.
+    pub fn record(&self, metric: Metric, labels: &[(&'static str, &str)], value: f64) {
+        self.pass.record(metric, labels, value);
     }
 
     /// Reports a condition of one's own, for a driver with [`conditions`](crate::Driver::conditions).

@@ -31,7 +31,7 @@ pub use self::{audit::AuditEntry, daemon::Daemon, identity::Identity};
 use crate::{
     Error, Node, Result, Snapshot, Tap,
     background::Background,
-    binaries::Sources,
+    binaries::{Sources, in_background},
     error::Action,
     node,
     snapshot::Kinds,
@@ -135,6 +135,20 @@ impl Cluster {
         command.arg("--cache-dir").arg(self.0.plane.processes.dir.join("kubectl-cache"));
         command.env("KUBERC", "off").env_remove("KUBERNETES_MASTER");
         command
+    }
+
+    /// Helm 4 for this cluster, without the user's own settings, repositories or plugins. The first
+    /// call installs it from conda-forge.
+    ///
+    /// # Errors
+    ///
+    /// If it is not in the cache, and micromamba is missing or fails.
+    pub async fn helm(&self) -> Result<Command> {
+        let prefix = in_background(|sources| sources.locate_package("kubernetes-helm=4")).await;
+        let mut command = Command::new(prefix.action("install Helm")?.join("bin/helm"));
+        command.env_clear().env("HOME", self.0.plane.processes.dir.join("helm"));
+        command.env("KUBECONFIG", self.kubeconfig());
+        Ok(command)
     }
 
     /// The stand-in node, to make Pods fail, wait or run real programs.

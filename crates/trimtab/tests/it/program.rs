@@ -23,7 +23,7 @@ use crate::{
     world::{Diary, Probes, World},
 };
 
-fn example(name: &str, kubeconfig: &Path) -> Command {
+pub(crate) fn example(name: &str, kubeconfig: &Path) -> Command {
     let path =
         std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples").join(name);
     assert!(path.exists(), "{} is not built; run `cargo xtask test`", path.display());
@@ -32,9 +32,9 @@ fn example(name: &str, kubeconfig: &Path) -> Command {
     command
 }
 
-struct Program {
+pub(crate) struct Program {
     process: Child,
-    log: Diary,
+    pub(crate) log: Diary,
 }
 
 impl Program {
@@ -43,6 +43,11 @@ impl Program {
         command
             .args(["run", "--listen=127.0.0.1:0", "--lease-duration=2m"])
             .env("TRIMTAB_LOG_FORMAT", "json");
+        Self::start(command)
+    }
+
+    /// Its log must be JSON.
+    pub(crate) fn start(mut command: Command) -> Self {
         let (mut process, log) =
             (command.stderr(Stdio::piped()).spawn().unwrap(), Diary::default());
         let (mut lines, writer) =
@@ -55,7 +60,7 @@ impl Program {
         Self { process, log }
     }
 
-    async fn logs(&self, text: &str) -> Value {
+    pub(crate) async fn logs(&self, text: &str) -> Value {
         let find = || async {
             self.log
                 .read()
@@ -66,12 +71,12 @@ impl Program {
         serde_json::from_str(&eventually(&format!("{text:?} in the log"), find).await).unwrap()
     }
 
-    async fn probes(&self) -> Probes {
+    pub(crate) async fn probes(&self) -> Probes {
         let line = self.logs("serving probes").await;
         Probes(line["message"].as_str().unwrap().rsplit(' ').next().unwrap().parse().unwrap())
     }
 
-    async fn terminate(mut self) {
+    pub(crate) async fn terminate(mut self) {
         let id = self.process.id().unwrap().to_string();
         assert!(
             Command::new("sh").args(["-c", "kill -TERM $0", &id]).status().await.unwrap().success()
@@ -97,7 +102,7 @@ async fn install(world: &World, name: &str, more: &[&str]) {
     assert!(kubectl.wait().await.unwrap().success());
 }
 
-fn text(output: &Output) -> (Option<i32>, String) {
+pub(crate) fn text(output: &Output) -> (Option<i32>, String) {
     (
         output.status.code(),
         String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned(),

@@ -1,17 +1,25 @@
 //! Prometheus metrics, under controller-runtime's names where the meaning is the same.
 
+mod metric;
+mod recorded;
+
 use std::{collections::HashMap, time::Duration};
 
 use parking_lot::Mutex;
 use prometheus_client::{
+    encoding::prometheus_text,
     metrics::{
         counter::Counter,
         family::Family,
         gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
     },
-    registry::{Metric, Registry},
+    registry::{self, Registry},
 };
+
+pub use self::metric::Metric;
+pub(crate) use self::recorded::{NewGauges, ParentGauges, Recorded};
+use crate::report::OVERALL;
 
 /// The name and the help text of a metric.
 pub type Meter = (&'static str, &'static str);
@@ -20,6 +28,8 @@ pub(crate) const REQUESTS: Meter = ("rest_client_requests", "Requests to the API
 pub(crate) const LEADER: Meter =
     ("leader_election_master_status", "1 on the leader, 0 on a standby");
 pub(crate) const CHANGES: Meter = ("trimtab_changes", "Objects changed, by step and action");
+pub(crate) const STEP_TIME: Meter = ("trimtab_step_time_seconds", "Length of a step in one pass");
+const PARENTS: Meter = ("trimtab_parents", "Parents, by whether a condition holds");
 pub(crate) const PASSES: Meter = ("controller_runtime_reconcile", "Passes, by result");
 const ERRORS: Meter = ("controller_runtime_reconcile_errors", "Passes that failed");
 const STALLS: Meter = ("controller_runtime_terminal_reconcile_errors", "Passes that stalled");
@@ -39,15 +49,31 @@ type Families<M> = Mutex<HashMap<&'static str, Series<M>>>;
 
 /// An operator's metrics. Each is registered when it is first used. Keep objects' names out of the
 /// labels, so that the number of series is bounded.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Metrics {
-    pub(crate) registry: Mutex<Registry>,
+    registry: Mutex<Registry>,
+    pub(crate) recorded: Recorded,
     counters: Families<Counter>,
     gauges: Families<Gauge>,
     histograms: Families<Histogram>,
 }
 
+impl Default for Metrics {
+    fn default() -> Self {
+        let (mut registry, recorded) = (Registry::default(), Recorded::default());
+        registry.register_collector(Box::new(recorded.clone()));
+        let (counters, gauges, histograms) = Default::default();
+        Self { registry: registry.into(), recorded, counters, gauges, histograms }
+    }
+}
+
 impl Metrics {
+    /// The page that Prometheus scrapes.
+    pub(crate) fn encode(&self) -> Result<String, std::fmt::Error> {
+        let mut text = String::new();
+        prometheus_text::encode(&mut text, &self.registry.lock()).map(|()| text)
+    }
+
     /// The series of a counter.
     pub fn counter(&self, meter: Meter, labels: Labels<'_>) -> Counter {
         self.series(&self.counters, Counter::default, meter, labels)
@@ -72,7 +98,7 @@ impl Metrics {
         labels: Labels<'_>,
     ) -> M
     where
-        Series<M>: Metric,
+        Series<M>: registry::Metric,
     {
         let mut families = families.lock();
         let family = families.entry(name).or_insert_with(|| {
@@ -96,14 +122,20 @@ pub(crate) struct ControllerMetrics {
     pub(crate) adds: Counter,
     pub(crate) retries: Counter,
     pub(crate) queue_time: Histogram,
+    /// For each condition, the parents for which it does not hold, and those for which it does.
+    pub(crate) parents: Vec<(&'static str, [Gauge; 2])>,
     pass_time: Histogram,
     work_time: Histogram,
 }
 
 impl ControllerMetrics {
-    pub(crate) fn new(metrics: &Metrics, name: &str) -> Self {
+    pub(crate) fn new(metrics: &Metrics, name: &str, writes_conditions: bool) -> Self {
         let (controller, queue) =
             (&[("controller", name)], &[("controller", name), ("name", name)]);
+        let parents = |type_| {
+            let labels = |status| [("controller", name), ("condition", type_), ("status", status)];
+            (type_, ["false", "true"].map(|status| metrics.gauge(PARENTS, &labels(status))))
+        };
         Self {
             name: name.to_owned(),
             errors: metrics.counter(ERRORS, controller),
@@ -115,6 +147,7 @@ impl ControllerMetrics {
             adds: metrics.counter(ADDS, queue),
             retries: metrics.counter(RETRIES, queue),
             queue_time: metrics.histogram(QUEUE_TIME, queue),
+            parents: OVERALL.into_iter().filter(|_| writes_conditions).map(parents).collect(),
             pass_time: metrics.histogram(PASS_TIME, controller),
             work_time: metrics.histogram(WORK_TIME, queue),
         }
@@ -127,15 +160,15 @@ impl ControllerMetrics {
 }
 
 /// A share of a gauge, taken back on drop. Each tenant's run of a controller adds to one series.
-pub struct GaugeShare<'a> {
-    gauge: &'a Gauge,
+pub struct GaugeShare {
+    gauge: Gauge,
     share: i64,
 }
 
-impl<'a> GaugeShare<'a> {
+impl GaugeShare {
     /// Adds `share` to the gauge.
-    pub fn new(gauge: &'a Gauge, share: usize) -> Self {
-        let mut new = Self { gauge, share: 0 };
+    pub fn new(gauge: &Gauge, share: usize) -> Self {
+        let mut new = Self { gauge: gauge.clone(), share: 0 };
         new.set(share);
         new
     }
@@ -146,7 +179,7 @@ impl<'a> GaugeShare<'a> {
     }
 }
 
-impl Drop for GaugeShare<'_> {
+impl Drop for GaugeShare {
     fn drop(&mut self) {
         self.set(0);
     }

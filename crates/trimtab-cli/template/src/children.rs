@@ -1,6 +1,5 @@
-//! The custom resource, and a function for each of its children.
+//! A function for each child. None sets a namespace or an owner reference.
 
-// ANCHOR: resource
 use k8s_openapi::{
     api::{
         apps::v1::{Deployment, DeploymentSpec},
@@ -11,46 +10,38 @@ use k8s_openapi::{
     },
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
-use kube::{CustomResource, ResourceExt, core::ObjectMeta};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use kube::{ResourceExt, core::ObjectMeta};
 
-/// A web site of one page.
-#[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[kube(group = "example.com", version = "v1", kind = "Site", namespaced)]
-#[kube(status = "trimtab::Status")]
-pub(crate) struct SiteSpec {
-    /// The content of `index.html`.
-    pub(crate) html: String,
-}
-// ANCHOR_END: resource
+use crate::resource::Site;
 
-// ANCHOR: builders
-pub(crate) fn page(site: &Site) -> ConfigMap {
+// ANCHOR: page
+pub(crate) fn page(parent: &Site) -> ConfigMap {
     ConfigMap {
-        metadata: ObjectMeta { name: Some(site.name_any()), ..Default::default() },
-        data: Some([("index.html".into(), site.spec.html.clone())].into()),
+        metadata: ObjectMeta { name: Some(parent.name_any()), ..Default::default() },
+        data: Some([("index.html".into(), parent.spec.html.clone())].into()),
         ..Default::default()
     }
 }
+// ANCHOR_END: page
 
-pub(crate) fn server(site: &Site) -> Deployment {
-    let labels = Some([("site".into(), site.name_any())].into());
+pub(crate) fn server(parent: &Site) -> Deployment {
+    let labels = Some([("site".into(), parent.name_any())].into());
     let selector = LabelSelector { match_labels: labels.clone(), ..Default::default() };
     let mut template = PodTemplateSpec {
         metadata: Some(ObjectMeta { labels, ..Default::default() }),
-        spec: Some(pod(site)),
+        spec: Some(pod(parent)),
     };
-    trimtab::roll_on_config(&mut template, &page(site));
+    // A new page then rolls the Pods.
+    trimtab::roll_on_config(&mut template, &page(parent));
     Deployment {
-        metadata: ObjectMeta { name: Some(site.name_any()), ..Default::default() },
+        metadata: ObjectMeta { name: Some(parent.name_any()), ..Default::default() },
         spec: Some(DeploymentSpec { selector, template, ..Default::default() }),
         ..Default::default()
     }
 }
 
-fn pod(site: &Site) -> PodSpec {
-    let source = ConfigMapVolumeSource { name: site.name_any(), ..Default::default() };
+fn pod(parent: &Site) -> PodSpec {
+    let source = ConfigMapVolumeSource { name: parent.name_any(), ..Default::default() };
     let volume = Volume { name: "page".into(), config_map: Some(source), ..Default::default() };
     let mount = VolumeMount {
         name: "page".into(),
@@ -65,4 +56,3 @@ fn pod(site: &Site) -> PodSpec {
     };
     PodSpec { containers: vec![nginx], volumes: Some(vec![volume]), ..Default::default() }
 }
-// ANCHOR_END: builders

@@ -1,0 +1,6 @@
+apiVersion: example.com/v1
+kind: "Site"
+metadata:
+  name: home
+spec:
+  html: Hello

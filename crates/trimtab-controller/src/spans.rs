@@ -9,23 +9,16 @@ use trimtab_core::ObjectKey;
 use crate::Error;
 
 pub(crate) fn pass(parent: &ObjectKey) -> Span {
-    info_span!("pass", %parent, otel.name = Empty, otel.status_description = Empty)
+    info_span!("pass", %parent, otel.status_description = Empty)
 }
 
 pub(crate) fn step(step: &str) -> Span {
-    info_span!("step", step, otel.name = Empty, otel.status_description = Empty)
+    info_span!("step", step, otel.status_description = Empty)
 }
 
 pub(crate) fn outside_call(caller: &str, call: &str) -> Span {
     within_a_span(|| {
-        debug_span!(
-            "outside",
-            caller,
-            call,
-            otel.kind = "client",
-            otel.name = Empty,
-            otel.status_description = Empty,
-        )
+        debug_span!("outside", caller, call, otel.kind = "client", otel.status_description = Empty,)
     })
 }
 
@@ -54,16 +47,26 @@ fn is_traced() -> bool {
     LevelFilter::current() >= LevelFilter::DEBUG
 }
 
-/// Names a span that is about to end, and marks a failure. Any earlier, both would be in front of
-/// each line of the log.
+/// Names a span that is about to end, and marks a failure.
 pub(crate) fn end(span: &Span, name: impl Display, error: Option<&Error>) {
     if is_traced() {
-        span.record("otel.name", name.to_string());
+        rename(span, name);
         if let Some(failure) = error.filter(|it| !it.is_wait() && !it.is_stale()) {
             span.record("otel.status_description", failure.to_string());
         }
     }
 }
+
+/// The field `otel.name` would be in front of each line of the log.
+#[cfg(feature = "otlp")]
+fn rename(span: &Span, name: impl Display) {
+    use opentelemetry::trace::TraceContextExt;
+    use tracing_opentelemetry::OpenTelemetrySpanExt;
+    span.context().span().update_name(name.to_string());
+}
+
+#[cfg(not(feature = "otlp"))]
+fn rename(_: &Span, _: impl Display) {}
 
 /// An object that is not found is an answer, and no failure.
 pub(crate) fn end_request(span: &Span, status: Option<StatusCode>) {

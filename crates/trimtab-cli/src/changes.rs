@@ -3,7 +3,7 @@
 use anstyle::AnsiColor;
 use serde_json::{Value, json};
 use trimtab::{
-    core::{Action, Change, Loss, Plan},
+    core::{Action, Change, Plan, internal::changes::to_json},
     runtime::Applied,
 };
 
@@ -29,23 +29,9 @@ pub(crate) fn summary(heading: &str, plan: &Plan) -> String {
 pub(crate) fn report(applied: &Applied) -> Value {
     let mut changes: Vec<_> = applied.done.entries().iter().collect();
     changes.sort_by_key(|change| change.key());
-    let entry = |change: &Change| {
-        let key = change.key();
-        json!({
-            "action": change.action().as_str(),
-            "group": key.group,
-            "kind": key.kind,
-            "namespace": key.namespace,
-            "name": key.name,
-            "desired": change.desired().is_some(),
-            "destroys": change.destroys().into_iter().map(Loss::as_str).collect::<Value>(),
-            "note": change.note(),
-            "diff": change.diff(),
-        })
-    };
     let errors = applied.result.as_ref().err().map_or(&[][..], |errors| errors.each());
     json!({
-        "changes": changes.into_iter().map(entry).collect::<Value>(),
+        "changes": changes.into_iter().map(to_json).collect::<Value>(),
         "errors": errors.iter().map(ToString::to_string).collect::<Value>(),
     })
 }

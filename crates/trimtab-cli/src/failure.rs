@@ -21,9 +21,16 @@ pub(crate) enum Failure {
 }
 
 impl Failure {
-    /// The status is 2, as for bad arguments, because 1 is a plan with changes.
+    /// The status is 2, as for bad arguments, because 1 is a plan with changes. It is 3 if
+    /// `--fail-on` is the only cause.
     pub(crate) fn report(&self) -> ExitCode {
+        let is_refusal = |error: &Error| matches!(error, Error::Impact { .. });
         match self {
+            Self::Runtime(errors) if errors.each().iter().all(is_refusal) => {
+                errors.each().iter().for_each(|error| output::error(&error.to_string()));
+                output::hint("to allow these changes, run again without --fail-on");
+                return ExitCode::from(3);
+            }
             Self::Runtime(errors) => {
                 let is_unowned = |error: &&Error| matches!(error, Error::Unowned(_));
                 let (unowned, others): (Vec<_>, Vec<_>) =

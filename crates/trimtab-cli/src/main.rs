@@ -56,7 +56,7 @@ enum Command {
     New(new::New),
     /// Interpolate BOSH manifests, and run them
     #[command(subcommand)]
-    Bosh(bosh::Command),
+    Bosh(Box<bosh::Command>),
     /// Print the script that completes this command in a shell
     Completion {
         /// The shell

@@ -10,7 +10,10 @@ use std::{
 };
 
 use trimtab::{
-    core::{Action, Change, Plan, internal::text::styled},
+    core::{
+        Action, Change, Impact, Plan,
+        internal::{impact::parse_impact, text::styled},
+    },
     runtime::{Applied, Progress, Set},
 };
 
@@ -56,6 +59,9 @@ pub(crate) struct Converge {
     /// Delete an object and create it again when an immutable field changes
     #[arg(long)]
     replace: bool,
+    /// Exit with 3, before any write, if a change would `restart` Pods or `destroy` data
+    #[arg(long, value_name = "IMPACTS", value_delimiter = ',', value_parser = parse_impact)]
+    fail_on: Vec<Impact>,
 }
 
 #[derive(clap::Args)]
@@ -99,6 +105,7 @@ impl Converge {
 
     async fn set(&self, access: &Access) -> Result<Set> {
         let set = self.common.set(access).await?.allow_empty(self.allow_empty);
+        let set = set.fail_on(self.fail_on.clone());
         Ok(set.prune(self.prune).wait(self.wait).adopt(self.adopt).replace(self.replace))
     }
 

@@ -1,11 +1,12 @@
 use std::fmt;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
-    Desired, Error, Loss, Object, ObjectKey,
+    Desired, Error, Impact, Loss, Object, ObjectKey,
     desired::rebase,
     diff, fields,
+    impact::{self, Declared},
     loss::{self, Deletion, Losses, ScaleDown},
     order::rank,
     text::{printable, some_of},
@@ -56,7 +57,8 @@ pub struct Change {
     pub(crate) outcome: Option<Object>,
     immutable: Vec<String>,
     /// What a replacement creates.
-    successor: Option<Object>,
+    pub(crate) successor: Option<Object>,
+    pub(crate) declared: Declared,
     adopts: bool,
     /// Why a delete was cancelled.
     kept_because: Option<String>,
@@ -94,6 +96,7 @@ impl Change {
             outcome: None,
             immutable: Vec::new(),
             successor: None,
+            declared: Declared::default(),
             adopts: false,
             kept_because: None,
             held_because: None,
@@ -146,6 +149,34 @@ impl Change {
     /// Whether the object belonged to nobody, and is taken over.
     pub fn adopts(&self) -> bool {
         self.adopts
+    }
+
+    /// The most that it does to running Pods and to data.
+    ///
+    /// ```
+    /// # use serde_json::json;
+    /// # use trimtab_core::{Change, Impact, Object};
+    /// let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}});
+    /// assert_eq!(Change::delete(Object::new(claim)?).impact(), Impact::Destroy);
+    /// # Ok::<(), trimtab_core::Error>(())
+    /// ```
+    pub fn impact(&self) -> Impact {
+        let mut all = [Impact::Destroy, Impact::Restart].into_iter();
+        all.find(|it| self.has_impact(*it)).unwrap_or_default()
+    }
+
+    /// Whether it has this impact. One change can both restart and destroy.
+    pub fn has_impact(&self, impact: Impact) -> bool {
+        match impact {
+            Impact::InPlace => self.impact() == impact,
+            Impact::Restart => impact::restarts(self),
+            Impact::Destroy => impact::destroys(self),
+        }
+    }
+
+    /// How many Pods it replaces or stops. That is known only for the built-in workloads.
+    pub fn restarted_pods(&self) -> usize {
+        impact::restarted_pods(self)
     }
 
     /// What it destroys besides the object.
@@ -270,7 +301,8 @@ impl Change {
             protected.then_some("not desired, but protected by its annotation"),
         ];
         let shared = if self.is_partial { Vec::new() } else { self.shared_fields() };
-        let more = self.notes.iter().chain(&shared).map(String::as_str);
+        let impact = impact::notes(self);
+        let more = impact.iter().chain(&self.notes).chain(&shared).map(String::as_str);
         let notes: Vec<_> = notes.into_iter().flatten().chain(more).collect();
         (!notes.is_empty()).then(|| notes.join("; "))
     }
@@ -342,7 +374,8 @@ pub fn replan(change: &mut Change, live: Option<Object>) -> Result<(), Error> {
     let Some(desired) = change.desired() else { return Ok(()) };
     let desired = rebase(desired, live.as_ref())?;
     let is_proved = live.as_ref().is_some_and(|live| desired.is_proved_by(live));
-    *change = Change { notes: std::mem::take(&mut change.notes), ..Change::apply(desired, live) };
+    let (notes, declared) = (std::mem::take(&mut change.notes), change.declared);
+    *change = Change { notes, declared, ..Change::apply(desired, live) };
     if is_proved {
         change.skip();
     }
@@ -397,7 +430,27 @@ pub fn styled(change: &Change) -> String {
 
 /// The change of a thing outside the cluster from one state to another, with secrets hidden already.
 pub fn external(key: ObjectKey, action: Action, before: Value, after: Value) -> Change {
-    Change { external: Some((before, after).into()), ..Change::new(key, action, None, None) }
+    let declared = Declared { destroys: action == Action::Delete, ..Declared::default() };
+    let external = Some((before, after).into());
+    Change { external, declared, ..Change::new(key, action, None, None) }
+}
+
+/// The change as `-o json` prints it.
+pub fn to_json(change: &Change) -> Value {
+    let key = change.key();
+    json!({
+        "action": change.action().as_str(),
+        "group": key.group,
+        "kind": key.kind,
+        "namespace": key.namespace,
+        "name": key.name,
+        "desired": change.desired().is_some(),
+        "impact": change.impact().as_str(),
+        "restartedPods": change.restarted_pods(),
+        "destroys": change.destroys().into_iter().map(Loss::as_str).collect::<Value>(),
+        "note": change.note(),
+        "diff": change.diff(),
+    })
 }
 
 fn cannot_remove(fields: &[String], reason: &str) -> Option<String> {

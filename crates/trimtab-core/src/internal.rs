@@ -20,7 +20,15 @@ pub mod applying {
 pub mod changes {
     pub use crate::change::{
         add_note, adopt, cancel_delete, defer, deferred_until, external, held_because,
-        note_restored_fields, partly_done, record_stored, replan, require_replacement,
+        note_restored_fields, partly_done, record_stored, replan, require_replacement, to_json,
+    };
+}
+
+/// Says what a change disturbs, and why it is made.
+pub mod impact {
+    pub use crate::{
+        impact::{declare_evictions, declare_impact, parse_impact},
+        intent::{applied_part, intent, is_repair, reads_config},
     };
 }
 
@@ -53,7 +61,7 @@ pub mod handover {
 /// Reads the marks that tie an object to its parent or its set.
 pub mod ownership {
     pub use crate::{
-        inventory::Inventory,
+        inventory::{Inventory, SET_MANAGER},
         owner::{
             can_reference, former_reference, has_applied_unmarked, index_key, index_keys, is_kept,
             is_orphaned, is_restored, named_parent, owner_label, with_former_reference,
@@ -75,7 +83,7 @@ pub mod workloads {
 pub mod text {
     pub use crate::{
         change::styled,
-        text::{escape_in_json, is_label_value, is_qualified_name, printable, some_of},
+        text::{counted, escape_in_json, is_label_value, is_qualified_name, printable, some_of},
         yaml::document::item_lines,
     };
 }

@@ -18,7 +18,7 @@ const NAMESPACES: &str = "applyset.kubernetes.io/additional-namespaces";
 const REVISION: &str = "trimtab.dev/revision";
 
 /// The field manager of every set's members and inventory. It is stored in clusters.
-const MANAGER: &str = "trimtab-set";
+pub const SET_MANAGER: &str = "trimtab-set";
 
 /// The version is that of this format, so that a new release rewrites nothing.
 const TOOL: &str = "trimtab/v1";
@@ -58,7 +58,7 @@ impl Inventory {
 
     /// The set, as the owner of its members.
     pub fn owner(&self) -> Owner {
-        Owner::set(MANAGER, &self.id())
+        Owner::set(SET_MANAGER, &self.id())
     }
 
     /// The ConfigMap that holds it.

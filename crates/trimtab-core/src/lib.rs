@@ -29,7 +29,9 @@ mod fields;
 mod handover;
 mod hash;
 mod hazard;
+mod impact;
 mod import;
+mod intent;
 // Only for trimtab's other crates, which pin this one's exact version.
 #[doc(hidden)]
 pub mod internal;
@@ -62,6 +64,7 @@ pub use change::{Action, Change};
 pub use classify::{Classification, Mode, classify};
 pub use desired::{Desired, Preparation};
 pub use error::Error;
+pub use impact::Impact;
 pub use import::import;
 pub use key::ObjectKey;
 pub use loss::Loss;

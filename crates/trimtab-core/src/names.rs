@@ -21,6 +21,8 @@ pub const ROTATION: &str = "trimtab.dev/rotation";
 pub const PRUNE: &str = "trimtab.dev/prune";
 /// Annotation that users set to `"true"` to pause a parent.
 pub const PAUSED: &str = "trimtab.dev/paused";
+/// Label that users set to a number on a parent. In a paced rollout, lower ones restart first.
+pub const ROLLOUT_ORDER: &str = "trimtab.dev/rollout-order";
 /// Annotation that users set to `exists` or `condition=TYPE` to say when an object is ready.
 pub const READY_WHEN: &str = "trimtab.dev/ready-when";
 /// Label on the members of an ApplySet: the set's id.

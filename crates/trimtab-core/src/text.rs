@@ -36,6 +36,15 @@ pub fn some_of(names: impl Iterator<Item = String>, count: usize) -> String {
     printable(&named).into_owned()
 }
 
+/// As in `1 Pod` and `1,236 Pods`.
+pub fn counted(count: usize, noun: &str) -> String {
+    let mut digits = count.to_string();
+    for at in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(at, ',');
+    }
+    format!("{digits} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Whether `text` can be a label's value as it is.
 pub fn is_label_value(text: &str) -> bool {
     let edge = |c: char| c.is_ascii_alphanumeric();

@@ -86,6 +86,14 @@ pub enum Error {
         obstacle: Option<String>,
     },
 
+    /// A change has an impact that the [set](crate::Set::fail_on) was told to fail on.
+    #[error("refusing to {change}")]
+    #[non_exhaustive]
+    Impact {
+        /// The change, on one line.
+        change: String,
+    },
+
     /// The object belongs to someone else.
     #[error("{key} belongs to {owner}; choose another name, or have that owner release it")]
     #[non_exhaustive]
@@ -180,7 +188,11 @@ impl Error {
         self.each().iter().all(|error| {
             matches!(
                 error,
-                Self::Object(_) | Self::Usage(_) | Self::Invalid { .. } | Self::Immutable { .. }
+                Self::Object(_)
+                    | Self::Usage(_)
+                    | Self::Invalid { .. }
+                    | Self::Immutable { .. }
+                    | Self::Impact { .. }
             )
         })
     }

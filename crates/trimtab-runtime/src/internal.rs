@@ -9,14 +9,14 @@ use serde_json::Value;
 use trimtab_core::{Object, ObjectKey};
 
 use crate::{
-    ApplyOptions, Cached, Error, Event, Kind, Kubernetes, Result, Store,
+    ApplyOptions, Cached, Error, Event, Kind, Kubernetes, Result, Served, Store,
     apply::Expect,
     follow::{Target, Update, follow},
     refusal::Purpose,
 };
 pub use crate::{
     cache::Writer,
-    converge::{SharedMemory, delete_in_order, owned_or_restored, spare, with_memory},
+    converge::{SharedMemory, as_applied, delete_in_order, owned_or_restored, spare, with_memory},
     conversion::{entries, set_entries},
     evict::evict,
     selector::selects,
@@ -65,6 +65,15 @@ pub fn known_to(event: &Event) -> Option<Writer> {
 /// The same cluster through another client, such as one with a layer added.
 pub fn with_client(cluster: &Kubernetes, client: kube::Client) -> Kubernetes {
     cluster.with_client(client)
+}
+
+/// How `kind` is served, or else another version of it.
+///
+/// # Errors
+///
+/// If discovery fails.
+pub async fn serving(cluster: &Kubernetes, kind: &Kind) -> Result<Option<Served>> {
+    cluster.serving(kind).await
 }
 
 /// Explains an error of a direct call to the cluster's client. `request` says what the call was

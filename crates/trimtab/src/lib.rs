@@ -39,7 +39,9 @@ pub use trimtab_bosh as bosh;
 pub use trimtab_controller::{
     self as controller, Error, Metric, Operator, Result, Status, Trigger,
 };
-pub use trimtab_core::{self as core, Action, Change, Mode, Object, ObjectKey, Plan, Readiness};
+pub use trimtab_core::{
+    self as core, Action, Change, Impact, Mode, Object, ObjectKey, Plan, Readiness,
+};
 #[cfg(feature = "provider")]
 pub use trimtab_provider as provider;
 #[cfg(feature = "reconciler")]

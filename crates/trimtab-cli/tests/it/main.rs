@@ -8,6 +8,7 @@ mod commands;
 mod connecting;
 mod corpus;
 mod empty;
+mod failing_on;
 mod input;
 mod new;
 mod pruning;

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use trimtab_core::{
-    Action, Answer, Change, Desired, Object, ObjectKey, Plan,
-    internal::{applying::rebase, changes, handover},
+    Action, Answer, Change, Desired, Object, ObjectKey, Plan, Preparation,
+    internal::{applying::rebase, changes, handover, ownership::SET_MANAGER},
     names,
 };
 
@@ -24,25 +24,64 @@ pub(super) async fn update(
     live: &Object,
     former: &[&str],
 ) -> Result<Answer> {
-    let stored = async {
-        let Some(prepared) = &takeover::prepare(live, desired, former)? else {
-            return cluster.write(served, desired, Expect::This(live), true).await;
-        };
-        // The real apply sees `prepared`, and takes left fields and create-once content from it.
-        let desired = rebase(desired, Some(prepared))?;
-        // Only an apply finds unknown fields. An invalid field is no error yet, since the takeover
-        // may remove it.
-        match cluster.write(served, &desired, Expect::This(prepared), true).await {
-            Err(Error::Invalid { fields, .. }) if !fields.is_empty() => {}
-            Err(error) => return Err(error),
-            Ok(_) => {}
-        }
-        cluster.predict(live, prepared, &desired).await
-    };
-    match stored.await {
+    match stored_after(cluster, served, desired, live, former).await {
         Err(Error::Immutable { fields, .. }) => Ok(Answer::Immutable(fields)),
         stored => Ok(Answer::Stored(stored?)),
     }
+}
+
+async fn stored_after(
+    cluster: &Kubernetes,
+    served: &Served,
+    desired: &Desired,
+    live: &Object,
+    former: &[&str],
+) -> Result<Object> {
+    let Some(prepared) = &takeover::prepare(live, desired, former)? else {
+        return cluster.write(served, desired, Expect::This(live), true).await;
+    };
+    // The real apply sees `prepared`, and takes left fields and create-once content from it.
+    let desired = rebase(desired, Some(prepared))?;
+    // Only an apply finds unknown fields. An invalid field is no error yet, since the takeover
+    // may remove it.
+    match cluster.write(served, &desired, Expect::This(prepared), true).await {
+        Err(Error::Invalid { fields, .. }) if !fields.is_empty() => {}
+        Err(error) => return Err(error),
+        Ok(_) => {}
+    }
+    cluster.predict(live, prepared, &desired).await
+}
+
+/// What the server would store if a user applied `manifest` with their usual tool. The fields that
+/// such a tool has set and that the manifest lacks are removed. It only sends dry-runs.
+///
+/// # Errors
+///
+/// If the server refuses the object.
+pub async fn as_applied(cluster: &Kubernetes, mut manifest: Object) -> Result<Object> {
+    let served = cluster.require(&(&manifest).into()).await?;
+    let key = cluster.key(&served, manifest.key().namespace.as_deref(), &manifest.key().name);
+    manifest.set_namespace(key.namespace.as_deref());
+    let live = cluster.get(&served, &key).await?.filter(|live| !live.is_terminating());
+    let how = Preparation::new(SET_MANAGER).status_is_subresource(served.has_status);
+    let desired = how.prepare(manifest, live.as_ref())?;
+    let stored = match &live {
+        None => cluster.write(&served, &desired, Expect::Anything, true).await?,
+        Some(live) => {
+            let former = handover::MANIFEST_MANAGERS;
+            stored_after(cluster, &served, &desired, live, former).await?
+        }
+    };
+    // A builder that copies its parent's annotations must see only those that the user would store.
+    let mut value = stored.into_value();
+    if let Some(annotations) = value["metadata"]["annotations"].as_object_mut() {
+        annotations.remove(names::STAMP);
+        for name in [names::STAMP, names::LAST_APPLIED, names::SET] {
+            let kept = live.as_ref().and_then(|live| live.annotation(name));
+            annotations.extend(kept.map(|text| (name.to_owned(), text.into())));
+        }
+    }
+    Ok(Object::new(value)?)
 }
 
 /// Dry-runs the creates that follow the deletes of the plan's replacements.

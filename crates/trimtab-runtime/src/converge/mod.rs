@@ -17,6 +17,7 @@ use trimtab_core::{Change, Memory, Object, ObjectKey, Owner, internal::ownership
 
 pub use self::{
     apply::Applied,
+    dry_run::as_applied,
     policy::{Depth, Policy},
     prune::{delete_in_order, owned_or_restored, spare},
 };

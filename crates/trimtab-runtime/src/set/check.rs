@@ -31,6 +31,8 @@ impl Set {
         for change in plan.with(Action::Replace) {
             errors.extend(check_replacement(&convergence, change).await.err());
         }
+        let refused = plan.changed().filter(|it| self.fail_on.iter().any(|no| it.has_impact(*no)));
+        errors.extend(refused.map(|change| Error::Impact { change: change.to_string() }));
         if planned.writes()
             && !plan.with(Action::Create).any(|change| self.is_own_namespace(change))
         {

@@ -9,7 +9,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use kube::core::Expression;
 use trimtab_core::{
-    Change, Claim, Plan,
+    Change, Claim, Impact, Plan,
     internal::ownership::Inventory,
     names::{self, is_domain},
 };
@@ -73,6 +73,7 @@ pub struct Set {
     adopt: bool,
     replace: bool,
     wait: bool,
+    fail_on: Vec<Impact>,
     timeout: Duration,
     report: Arc<Report>,
 }
@@ -101,6 +102,7 @@ impl Set {
             adopt: false,
             replace: false,
             wait: false,
+            fail_on: Vec::new(),
             timeout: Duration::from_secs(300),
             report: Arc::new(|_| {}),
         })
@@ -130,6 +132,13 @@ impl Set {
     #[must_use]
     pub fn replace(self, replace: bool) -> Self {
         Self { replace, ..self }
+    }
+
+    /// Has an apply or a dry-run fail with [`Error::Impact`], before the first write, for each
+    /// change that has one of these impacts.
+    #[must_use]
+    pub fn fail_on(self, impacts: impl IntoIterator<Item = Impact>) -> Self {
+        Self { fail_on: impacts.into_iter().collect(), ..self }
     }
 
     /// Whether an apply waits for every object to be ready, and prunes only then.

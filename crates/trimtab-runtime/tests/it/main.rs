@@ -7,6 +7,7 @@ mod classify;
 mod converge;
 mod discovery;
 mod fixtures;
+mod impact;
 mod jobs;
 mod manifests;
 mod objects;

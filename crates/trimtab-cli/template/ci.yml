@@ -21,6 +21,8 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - run: cargo fmt --check
       - run: cargo clippy --locked --all-targets -- -Dwarnings
+      # Without this file, the upgrade test would only record.
+      - run: test -f upgrade.jsonl
       - run: cargo test --locked
       # Give --image the value that the chart was written with.
       - if: hashFiles('chart/Chart.yaml') != ''

@@ -107,6 +107,8 @@ impl Operator {
         let line = format!("{} {flags} run --listen 127.0.0.1:0 --lease-duration 2m", self.program);
         let (mut command, log) =
             (programs.command(&line, Some(account.kubeconfig()))?, NamedTempFile::new()?);
+        // The release ignores it. The operators with a Caddy have no steps to pace.
+        command.envs((!self.has_caddy).then_some(("TRIMTAB_MAX_RESTARTING", "1")));
         let process = command.args(["--log-format", "json"]).stderr(log.reopen()?).spawn()?;
         Ok(Running { operator: self, process, log })
     }

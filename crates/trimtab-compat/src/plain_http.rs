@@ -1,4 +1,4 @@
-//! Requests to Caddy and etcd, for which kube's client serves as well as another.
+//! Requests to Caddy, for which kube's client serves as well as another.
 
 use anyhow::Result;
 use http::Request;

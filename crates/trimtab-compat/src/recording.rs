@@ -41,14 +41,10 @@ pub(crate) fn save(objects: &Objects) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use base64::{Engine, engine::general_purpose::STANDARD};
-    use kube::core::{ApiResource, GroupVersion};
-    use serde_json::json;
+    use trimtab_testkit::store_in_etcd;
 
     use super::*;
-    use crate::{
-        objects::key, operator::OPERATORS, plain_http, programs::Programs, takeover, world::World,
-    };
+    use crate::{objects::key, operator::OPERATORS, programs::Programs, takeover, world::World};
 
     #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
     async fn todays_programs_write_to_nothing_that_the_release_stored() -> Result<()> {
@@ -63,7 +59,7 @@ mod tests {
         let recorded = fs::read_to_string(FILE)?;
         let recorded = recorded.lines().map(serde_json::from_str).collect::<Result<Vec<_>, _>>()?;
         for object in &recorded {
-            store(&world, object).await?;
+            store_in_etcd(&world.cluster, object).await?;
         }
         let loaded = world.settled().await;
         for object in &recorded {
@@ -73,33 +69,6 @@ mod tests {
 
         let operators: Vec<_> = operators.map(|operator| (operator, None)).collect();
         println!("{}", takeover::check(&today, &world, &operators).await?.1);
-        Ok(())
-    }
-
-    /// Writes straight to etcd. The API server would give the object a new uid, and stamps and
-    /// fingerprints are hashes over uids.
-    async fn store(world: &World, object: &Value) -> Result<()> {
-        let version: GroupVersion = text(&object["apiVersion"]).parse()?;
-        let ApiResource { group, plural, .. } =
-            ApiResource::from_gvk(&version.with_kind(text(&object["kind"])));
-        let folder = match plural.as_str() {
-            "services" => "services/specs".to_owned(),
-            _ if group.ends_with("trimtab.dev") || group == "apiextensions.k8s.io" => {
-                format!("{group}/{plural}")
-            }
-            _ => plural,
-        };
-        let [namespace, name] = ["namespace", "name"].map(|it| text(&object["metadata"][it]));
-        let path = format!("/registry/{folder}/{namespace}/{name}").replace("//", "/");
-        let put =
-            json!({"key": STANDARD.encode(path), "value": STANDARD.encode(object.to_string())});
-        plain_http::send(
-            &trimtab_testkit::etcd_url(&world.cluster),
-            "POST",
-            "/v3/kv/put",
-            &put.to_string(),
-        )
-        .await?;
         Ok(())
     }
 }

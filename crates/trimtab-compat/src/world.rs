@@ -26,10 +26,8 @@ pub(crate) struct World {
 impl World {
     /// `parents` are the custom kinds to look at, once they are installed.
     pub(crate) async fn start(parents: impl Iterator<Item = &str>) -> Result<Self> {
-        // A known prefix, for the recorded objects.
-        let builder = Cluster::builder().audit().apiserver_flag("--etcd-prefix=/registry");
         let kinds = parents.fold(KINDS.to_owned(), |kinds, parent| format!("{kinds},{parent}"));
-        Ok(Self { cluster: builder.start().await?, kinds })
+        Ok(Self { cluster: Cluster::builder().audit().start().await?, kinds })
     }
 
     pub(crate) async fn kubectl(&self, args: &str, input: &str) -> Result<String> {

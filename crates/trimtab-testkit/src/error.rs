@@ -1,4 +1,4 @@
-use std::{fmt, io, time::Duration};
+use std::{fmt, io, path::PathBuf, time::Duration};
 
 /// The result of setting up or inspecting a test cluster.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -68,6 +68,16 @@ pub enum Error {
     /// A [`RoundTrip`](crate::RoundTrip) has changed an object, or had none to try.
     #[error("{0}")]
     RoundTrip(String),
+
+    /// An [`Upgrade`](crate::Upgrade) has restarted or deleted something, or cannot use its file.
+    #[error("{}: {problem}", file.display())]
+    #[non_exhaustive]
+    Upgrade {
+        /// The recording.
+        file: PathBuf,
+        /// What went wrong.
+        problem: String,
+    },
 
     /// A request to the API server failed.
     #[error("cannot {action}")]

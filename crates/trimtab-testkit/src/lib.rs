@@ -6,6 +6,7 @@
 //! - [`eventually`], [`until`] and [`until_gone`] wait without sleeping.
 //! - [`Snapshot`] is the contents of a namespace, without what differs from run to run.
 //! - [`Sweep`] crashes an operator at each of its writes, and checks that it recovers.
+//! - [`Upgrade`] checks that a build restarts and deletes nothing that an earlier one made.
 //! - [`RoundTrip`] checks that the conversions between two versions of a CRD lose nothing.
 //!
 //! ```no_run
@@ -41,6 +42,7 @@ mod seed;
 mod snapshot;
 mod sweep;
 mod tap;
+mod upgrade;
 mod wait;
 
 pub use cluster::{AuditEntry, Cluster, ClusterBuilder, Identity};
@@ -51,13 +53,16 @@ pub use seed::Seed;
 pub use snapshot::Snapshot;
 pub use sweep::{Run, Sweep, SweepReport};
 pub use tap::{Fault, Injected, Match, Request, Tap, Verb};
+pub use upgrade::Upgrade;
 pub use wait::{eventually, eventually_within, until, until_gone};
 // For trimtab's own tests. They are not in a module, as the released examples import them from here.
 #[doc(hidden)]
 pub use {
     cluster::{
-        Daemon, etcd_url,
+        Daemon,
+        etcd::store_in_etcd,
         restore::{back_up_etcd, restore_etcd},
     },
     probe::probe,
+    tap::overlap::most_restarting,
 };

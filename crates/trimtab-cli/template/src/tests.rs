@@ -59,3 +59,14 @@ async fn it_recovers_from_a_crash_at_each_write() -> Result {
     Ok(())
 }
 // ANCHOR_END: sweep
+
+// ANCHOR: upgrade
+/// The first run records what this build makes in `upgrade.jsonl`. Commit that file: later builds
+/// then start on those objects, and must restart and delete none.
+#[tokio::test]
+async fn an_upgrade_restarts_and_destroys_nothing() -> Result {
+    let cluster = cluster().await?;
+    testkit::Upgrade::new(&cluster, "upgrade.jsonl", run_operator).run(create_sample).await?;
+    Ok(())
+}
+// ANCHOR_END: upgrade

@@ -37,6 +37,7 @@ pub(super) struct ControlPlane {
     pub(super) admin: Credentials,
     pub(super) system: Credentials,
     pub(super) ports: Ports,
+    pub(super) etcd_prefix: String,
     pub(super) processes: Processes,
 }
 
@@ -75,6 +76,8 @@ impl ControlPlane {
 
         let mut apiserver_flags = flags::apiserver(ports, audit);
         apiserver_flags.extend_from_slice(more_flags);
+        let prefix = apiserver_flags.iter().rev().find_map(|it| it.strip_prefix("--etcd-prefix="));
+        let etcd_prefix = prefix.unwrap_or_default().to_owned();
         let server = |name, program, args| Mutex::new(Server::new(name, program, args, &dir));
         let processes = Processes {
             etcd: server("etcd", &binaries.etcd, flags::etcd(ports)),
@@ -100,7 +103,7 @@ impl ControlPlane {
         let admin = Credentials::write(dir, "kubeconfig", port, &admin_token, "default")?;
         let system =
             Credentials::write(dir, flags::SYSTEM_KUBECONFIG, port, &system_token, "default")?;
-        let plane = Self { admin, system, ports, processes };
+        let plane = Self { admin, system, ports, etcd_prefix, processes };
         plane.apiserver_ready().await?;
 
         plane.processes.controller_manager.lock().start(&plane.processes.dir)?;

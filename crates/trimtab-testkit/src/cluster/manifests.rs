@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Client, ResourceExt,
-    api::{DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams},
+    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams},
     discovery::{Scope, pinned_kind},
 };
 use serde::Serialize;
@@ -20,21 +20,25 @@ pub(super) fn parse(manifests: &[impl Serialize]) -> Result<Vec<DynamicObject>> 
     objects.map_err(kube::Error::SerdeError).action("read the manifests")
 }
 
-fn describe(object: &DynamicObject) -> String {
+pub(super) fn describe(object: &DynamicObject) -> String {
     format!("{} {}", object.types.as_ref().map_or("the object", |it| &it.kind), object.name_any())
 }
 
-async fn api(client: &Client, object: &DynamicObject) -> Result<Api<DynamicObject>> {
+pub(super) async fn api(
+    client: &Client,
+    object: &DynamicObject,
+) -> Result<(Api<DynamicObject>, ApiResource)> {
     let kind = GroupVersionKind::try_from(object.types.clone().unwrap_or_default());
     let kind = kind.unwrap_or_else(|_| GroupVersionKind::gvk("", "", ""));
     let (resource, capabilities) = pinned_kind(client, &kind)
         .await
         .action(format_args!("find the kind of {}", describe(object)))?;
-    Ok(match (capabilities.scope, object.namespace()) {
+    let api = match (capabilities.scope, object.namespace()) {
         (Scope::Cluster, _) => Api::all_with(client.clone(), &resource),
         (_, Some(namespace)) => Api::namespaced_with(client.clone(), &namespace, &resource),
         (_, None) => Api::default_namespaced_with(client.clone(), &resource),
-    })
+    };
+    Ok((api, resource))
 }
 
 pub(super) async fn install(client: &Client, objects: &[DynamicObject]) -> Result<()> {
@@ -49,7 +53,7 @@ pub(super) async fn install(client: &Client, objects: &[DynamicObject]) -> Resul
             continue;
         }
         let (api, params) =
-            (api(client, object).await?, PatchParams::apply("trimtab-testkit").force());
+            (api(client, object).await?.0, PatchParams::apply("trimtab-testkit").force());
         let applied = api.patch(&object.name_any(), &params, &Patch::Apply(object)).await;
         applied.action(format_args!("install {}", describe(object)))?;
     }
@@ -65,7 +69,7 @@ fn client_configs(object: &DynamicObject) -> impl Iterator<Item = &Value> {
 
 pub(super) async fn until_webhooks_ready(client: &Client, objects: &[DynamicObject]) -> Result<()> {
     for object in objects.iter().filter(|it| client_configs(it).next().is_some()) {
-        let api = api(client, object).await?;
+        let (api, _) = api(client, object).await?;
         poll(DEADLINE, format!("the caBundle of {}", describe(object)), || async {
             let is_injected = client_configs(&api.get(&object.name_any()).await?)
                 .all(|it| it["caBundle"].is_string());
@@ -105,6 +109,6 @@ async fn until_loaded(client: &Client, kind: &str) -> Result<()> {
         }
     })
     .await?;
-    let deleted = api(client, &marker[0]).await?.delete(&name, &Default::default()).await;
+    let deleted = api(client, &marker[0]).await?.0.delete(&name, &Default::default()).await;
     deleted.map(drop).action(format_args!("delete {kind} {name}"))
 }

@@ -5,6 +5,7 @@ mod control_plane;
 mod crd;
 mod credentials;
 mod daemon;
+pub(crate) mod etcd;
 mod flags;
 mod identity;
 mod manifests;
@@ -21,7 +22,7 @@ use k8s_openapi::{
     api::core::v1::{Namespace, ServiceAccount},
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client};
 use serde::Serialize;
 use tokio::sync::{Mutex, OnceCell};
 
@@ -162,17 +163,19 @@ impl Cluster {
     ///
     /// If the API server refuses, or the controller manager does not answer.
     pub async fn namespace(&self) -> Result<String> {
-        let client = self.system_client();
-        let mut namespace = Namespace::default();
-        namespace.metadata.name = Some(format!("test-{:010x}", fastrand::u64(..1 << 40)));
-        let name = namespace.name_any();
+        let name = format!("test-{:010x}", fastrand::u64(..1 << 40));
+        self.create_namespace(&name).await.map(|()| name)
+    }
+
+    pub(crate) async fn create_namespace(&self, name: &str) -> Result<()> {
+        let (client, mut namespace) = (self.system_client(), Namespace::default());
+        namespace.metadata.name = Some(name.to_owned());
         let created = Api::all(client.clone()).create(&Default::default(), &namespace).await;
         created.action(format_args!("create the namespace {name}"))?;
 
-        let accounts = Api::<ServiceAccount>::namespaced(client, &name);
-        poll(DEADLINE, format!("the default ServiceAccount of {name}"), || accounts.get("default"))
-            .await?;
-        Ok(name)
+        let accounts = Api::<ServiceAccount>::namespaced(client, name);
+        let what = format!("the default ServiceAccount of {name}");
+        poll(DEADLINE, what, || accounts.get("default")).await.map(drop)
     }
 
     /// Kills kube-apiserver, starts it again on the same port and data, and waits until it is ready.
@@ -408,9 +411,4 @@ impl ClusterBuilder {
             collected_crds: Default::default(),
         })))
     }
-}
-
-/// The URL of etcd, where an object can be stored with a uid of one's own choice.
-pub fn etcd_url(cluster: &Cluster) -> String {
-    format!("http://127.0.0.1:{}", cluster.0.plane.ports.etcd)
 }

@@ -8,7 +8,9 @@ use kube::{
     api::{ApiResource, ListParams},
     discovery::{Scope, verbs},
 };
+use serde_json::Value;
 
+use super::scrub::group;
 use crate::{Result, error::Action};
 
 /// Groups and kinds that only record what happened, or mirror other objects.
@@ -52,7 +54,9 @@ impl Kinds {
         Ok(Self { listed, crds })
     }
 
-    pub(super) fn is_custom(&self, kind: &ApiResource) -> bool {
-        self.crds.contains(&format!("{}.{}", kind.plural, kind.group))
+    pub(crate) fn is_custom(&self, object: &Value) -> bool {
+        let mut kinds =
+            self.listed.iter().filter(|it| it.group == group(object) && it.kind == object["kind"]);
+        kinds.any(|kind| self.crds.contains(&format!("{}.{}", kind.plural, kind.group)))
     }
 }

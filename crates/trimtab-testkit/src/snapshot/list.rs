@@ -15,18 +15,25 @@ use super::{
 };
 use crate::{Result, error::Action};
 
-pub(super) async fn all(client: &Client, namespace: &str, kinds: &Kinds) -> Result<Vec<Value>> {
-    let lists =
-        kinds.listed.iter().map(|kind| list(client, namespace, kind, kinds.is_custom(kind)));
+pub(crate) async fn list_with_status(
+    client: &Client,
+    namespace: &str,
+    kinds: &Kinds,
+) -> Result<Vec<Value>> {
+    let lists = kinds.listed.iter().map(|kind| list(client, namespace, kind));
     stream::iter(lists.collect::<Vec<_>>()).buffered(4).try_concat().await
 }
 
-async fn list(
-    client: &Client,
-    namespace: &str,
-    kind: &ApiResource,
-    custom: bool,
-) -> Result<Vec<Value>> {
+/// Without the status of built-in kinds.
+pub(super) async fn all(client: &Client, namespace: &str, kinds: &Kinds) -> Result<Vec<Value>> {
+    let mut objects = list_with_status(client, namespace, kinds).await?;
+    for object in objects.iter_mut().filter(|object| !kinds.is_custom(object)) {
+        object.as_object_mut().map(|fields| fields.remove("status"));
+    }
+    Ok(objects)
+}
+
+async fn list(client: &Client, namespace: &str, kind: &ApiResource) -> Result<Vec<Value>> {
     let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, kind);
     let objects = match api.list(&ListParams::default()).await {
         // Another test has removed the CRD since discovery.
@@ -36,9 +43,6 @@ async fn list(
     let types = TypeMeta { api_version: kind.api_version.clone(), kind: kind.kind.clone() };
     let to_value = |mut object: DynamicObject| {
         object.types = Some(types.clone());
-        if !custom && let Some(fields) = object.data.as_object_mut() {
-            fields.remove("status");
-        }
         serde_json::to_value(object).map_err(kube::Error::SerdeError)
     };
     let values: kube::Result<_> = objects.into_iter().map(to_value).collect();
@@ -46,7 +50,7 @@ async fn list(
 }
 
 /// Leaves out what comes and goes at the pace of the built-in controllers.
-pub(super) fn lasting(mut objects: Vec<Value>, kinds: &Kinds) -> impl Iterator<Item = Value> {
+pub(crate) fn lasting(mut objects: Vec<Value>, kinds: &Kinds) -> impl Iterator<Item = Value> {
     loop {
         let uids: HashSet<_> = objects.iter().map(|o| o["metadata"]["uid"].clone()).collect();
         // An owner of a kind that was not listed may well exist.
@@ -67,17 +71,22 @@ pub(super) fn lasting(mut objects: Vec<Value>, kinds: &Kinds) -> impl Iterator<I
 }
 
 fn made_by_kubernetes(object: &Value) -> bool {
-    let metadata = &object["metadata"];
-    let mut writers = (items(&metadata["managedFields"]).iter())
-        .filter(|entry| entry["subresource"].is_null())
-        .peekable();
     match (group(object), text(&object["kind"])) {
-        ("", "ServiceAccount") if writers.peek().is_none() => metadata["name"] == "default",
+        ("", "ServiceAccount") if writers(object).is_empty() => {
+            object["metadata"]["name"] == "default"
+        }
         // A StatefulSet's claims hold data, so it matters whether they are there.
         ("", "PersistentVolumeClaim") => false,
-        _ => {
-            writers.peek().is_some()
-                && writers.all(|entry| entry["manager"] == "kube-controller-manager")
-        }
+        _ => is_written_by_kubernetes(object),
     }
+}
+
+pub(crate) fn is_written_by_kubernetes(object: &Value) -> bool {
+    let writers = writers(object);
+    !writers.is_empty() && writers.iter().all(|manager| *manager == "kube-controller-manager")
+}
+
+fn writers(object: &Value) -> Vec<&str> {
+    let entries = items(&object["metadata"]["managedFields"]).iter();
+    entries.filter(|it| it["subresource"].is_null()).map(|it| text(&it["manager"])).collect()
 }

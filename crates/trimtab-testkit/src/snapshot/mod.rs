@@ -10,7 +10,11 @@ use kube::Client;
 use serde_json::Value;
 use similar::TextDiff;
 
-pub(crate) use self::{kinds::Kinds, scrub::Scrubber};
+pub(crate) use self::{
+    kinds::Kinds,
+    list::{is_written_by_kubernetes, lasting, list_with_status},
+    scrub::{Scrubber, items, text},
+};
 use crate::Result;
 
 /// The objects in a namespace, without what differs between two runs of one test.

@@ -136,10 +136,10 @@ pub(super) fn group(object: &Value) -> &str {
     text(&object["apiVersion"]).split_once('/').map_or("", |(group, _)| group)
 }
 
-pub(super) fn text(value: &Value) -> &str {
+pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-pub(super) fn items(value: &Value) -> &[Value] {
+pub(crate) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }

@@ -3,6 +3,7 @@
 mod fault;
 mod matching;
 mod outside;
+pub(crate) mod overlap;
 mod request;
 mod service;
 mod state;

@@ -11,10 +11,11 @@ use anyhow::{Context, Result, ensure};
 use crate::cargo;
 
 /// Each sweep's name, and the arguments of `cargo test` that select its tests.
-const SWEEPS: [(&str, &str); 10] = [
+const SWEEPS: [(&str, &str); 11] = [
     ("webapp", "-p trimtab --test it sweep::webapp"),
     ("database", "-p trimtab --test it sweep::database"),
     ("growth", "-p trimtab --test it stateful::growing::growth_resumes"),
+    ("rollout", "-p trimtab --test it upgrading::budget::the_budget_holds_through"),
     ("valkey", "-p trimtab-e2e --test it valkey::sweep"),
     ("postgres", "-p trimtab-e2e --test it postgres::sweep"),
     ("ingress", "-p trimtab-e2e --test it ingress::sweep"),

@@ -7,14 +7,15 @@ use std::{
     time::Duration,
 };
 
+use futures::future::try_join_all;
 use kube::core::{Expression, Selector};
 use tokio_util::sync::CancellationToken;
-use trimtab_core::{internal::text::is_label_value, names};
-use trimtab_runtime::{Cache, Kind, Kubernetes, Store};
+use trimtab_core::{Object, internal::text::is_label_value, names};
+use trimtab_runtime::{Cache, Kind, Kubernetes, Store, internal::with_client};
 
 use crate::{
-    gate::Gate, metrics::Metrics, needs::Check, outside::Outside, parents::Parents,
-    server::Installation, tasks::Tasks,
+    Component, Preview, Result, gate::Gate, given::Given, metrics::Metrics, needs::Check,
+    outside::Outside, parents::Parents, rollout::Rollout, server::Installation, tasks::Tasks,
 };
 
 /// Finds the [`Parents`] of a kind.
@@ -40,6 +41,11 @@ pub struct Env {
     /// Where and how the operator is installed.
     pub installation: Arc<Installation>,
     pub(crate) checks: Arc<[Check]>,
+    pub(crate) components: Arc<[Component]>,
+    /// Set if restarts are paced.
+    pub(crate) rollout: Option<Arc<Rollout>>,
+    /// Set in some previews.
+    pub(crate) given: Option<Arc<Given>>,
     /// The name of this process, in the Lease and in events.
     pub(crate) instance: Arc<str>,
     /// The field managers that the operator's components choose.
@@ -77,6 +83,32 @@ impl Env {
     /// Waits until this process leads. Returns `false` if it is told to stop first.
     pub async fn lead(&self) -> bool {
         self.tasks.until_stopping(self.leading.cancelled()).await.is_some()
+    }
+
+    /// What the operator would do if `parent` were stored. It writes nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the cluster cannot be read.
+    pub async fn preview(&self, parent: Object) -> Result<Vec<Preview>> {
+        let name = parent.key().name.clone();
+        let given = Given { objects: vec![parent], is_exclusive: true, unserved: Vec::new() };
+        let env = Self { cluster: self.read_only_cluster(), gate: Gate::closed(), ..self.clone() };
+        env.previews(given, Some(&name)).await
+    }
+
+    /// The previews of all components.
+    pub(crate) async fn previews(&self, given: Given, only: Option<&str>) -> Result<Vec<Preview>> {
+        let env = Self { given: Some(given.into()), ..self.clone() };
+        let previews = self.components.iter().map(|it| it.0.preview(env.clone(), only));
+        Ok(try_join_all(previews).await?.into_iter().flatten().collect())
+    }
+
+    /// The cluster through a client that refuses every write but a dry-run.
+    pub(crate) fn read_only_cluster(&self) -> Kubernetes {
+        // The client below counts the requests already.
+        let client = Gate::closed().guard(self.cluster.client().clone(), Arc::default());
+        with_client(&self.cluster, client)
     }
 
     /// The objects of this kind that carry the operator's label. Earlier releases of embedded

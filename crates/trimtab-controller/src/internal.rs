@@ -28,6 +28,7 @@ pub use crate::{
     preview::empty_preview,
     reader::Reader,
     report::is_free_condition,
+    rollout::Pending,
     server::{Installation, Server, WebhookFlags},
     tasks::{Tasks, panic_message},
 };

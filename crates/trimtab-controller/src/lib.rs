@@ -13,6 +13,7 @@ mod events;
 mod explain;
 mod finalizer;
 mod gate;
+mod given;
 // For trimtab's other crates, which pin this one's exact version.
 #[doc(hidden)]
 pub mod internal;
@@ -31,6 +32,7 @@ mod queue;
 mod reader;
 mod reconcile;
 mod report;
+mod rollout;
 mod server;
 mod spans;
 mod status;

@@ -27,4 +27,6 @@ pub struct StepOutline {
     pub after: Vec<usize>,
     /// The index of each step that must only have been applied.
     pub after_applied: Vec<usize>,
+    /// Whether it does nothing but perform operations of the user's own.
+    pub is_action: bool,
 }

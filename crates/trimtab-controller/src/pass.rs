@@ -1,6 +1,6 @@
 //! One pass over one parent: what it may read and write, and what it has to report.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -19,6 +19,7 @@ use crate::{
     pass_ext::PassExt,
     reader::Reader,
     report::{NewCondition, is_free_condition},
+    rollout::Pending,
 };
 
 /// One pass over one parent. Clones are the same pass.
@@ -106,6 +107,13 @@ pub(crate) struct Notes {
     pub(crate) is_deferred: bool,
     /// Whether the parent's conditions are not this controller's to write after all.
     pub(crate) is_unclaimed: bool,
+    /// In a paced pass, the targets to hold back besides all that is disruptive.
+    pub(crate) hold: Option<HashSet<String>>,
+    pub(crate) held_back: Vec<Pending>,
+    /// The steps that wait only because a hook of the user's holds a change.
+    pub(crate) held_by_hook: Vec<String>,
+    /// Whether every step has applied all that it desires.
+    pub(crate) is_all_applied: bool,
 }
 
 /// How one step went.

@@ -15,8 +15,9 @@ use crate::{
     finalizer::{Annotations, set_annotations},
     gate::Gate,
     outside::Outside,
-    pass::{Inner, StepEnd, StepNote, is_orphaning},
+    pass::{Inner, Notes, StepEnd, StepNote, is_orphaning},
     reader::{Reader, Source},
+    rollout::Pending,
     spans,
 };
 
@@ -92,6 +93,21 @@ pub trait PassExt {
     /// Says whether the parent is this controller's. If not, it gets no conditions, and loses those
     /// that it has along with the status fields that are withdrawn.
     fn set_claimed(&self, is_claimed: bool);
+
+    /// Whether the parent has yet to get its turn in a paced rollout.
+    fn is_paced(&self) -> bool;
+
+    /// Whether a change or an operation has to wait for that turn. If so, it is reported.
+    fn holds_back(&self, pending: impl FnOnce() -> Option<Pending>) -> bool;
+
+    /// Whether anything has had to so far.
+    fn has_held_back(&self) -> bool;
+
+    /// Says that a step waits only because a hook of the user's holds a change.
+    fn set_held_by_hook(&self, step: &str);
+
+    /// Says that every step has applied all that it desires, ready or not.
+    fn set_all_applied(&self);
 
     /// The parent after this pass's own writes to it.
     fn current(&self) -> Object;
@@ -222,6 +238,30 @@ impl PassExt for Pass {
         self.0.notes.lock().is_unclaimed = !is_claimed;
     }
 
+    fn is_paced(&self) -> bool {
+        self.0.notes.lock().hold.is_some()
+    }
+
+    fn holds_back(&self, pending: impl FnOnce() -> Option<Pending>) -> bool {
+        let Notes { hold: Some(targets), held_back, .. } = &mut *self.0.notes.lock() else {
+            return false;
+        };
+        let held = pending().filter(|it| it.is_disruptive || targets.contains(&it.target));
+        held.map(|held| held_back.push(held)).is_some()
+    }
+
+    fn has_held_back(&self) -> bool {
+        !self.0.notes.lock().held_back.is_empty()
+    }
+
+    fn set_held_by_hook(&self, step: &str) {
+        self.0.notes.lock().held_by_hook.push(step.to_owned());
+    }
+
+    fn set_all_applied(&self) {
+        self.0.notes.lock().is_all_applied = true;
+    }
+
     fn current(&self) -> Object {
         self.0.notes.lock().written.clone().unwrap_or_else(|| self.parent().clone())
     }
@@ -277,7 +317,10 @@ impl PassExt for Pass {
 
     async fn confirm_parent(&self, ask: bool) -> Result<()> {
         let (parent, key) = (self.parent(), self.parent().key());
-        let is_current = if ask {
+        // A preview writes nothing, and its parent may not be stored.
+        let is_current = if self.is_preview() {
+            true
+        } else if ask {
             let kind = Kind::from(parent);
             let now = self.cluster().read(&kind, key.namespace.as_deref(), &key.name).await?;
             now.is_some_and(|now| {

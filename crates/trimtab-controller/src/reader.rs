@@ -2,7 +2,10 @@
 
 use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use kube::{Resource, core::Selector};
@@ -11,7 +14,7 @@ use serde::de::DeserializeOwned;
 use trimtab_core::Object;
 use trimtab_runtime::{Cache, Kind, Kubernetes, Query, Scope, Subscription};
 
-use crate::{Error, Result};
+use crate::{Error, Result, given::Given};
 
 /// A Rust type for one kind: one of `k8s-openapi`, or one derived with `CustomResource`.
 #[diagnostic::on_unimplemented(note = "use a type of k8s-openapi, or derive kube::CustomResource")]
@@ -31,6 +34,9 @@ pub struct Reader {
     /// Where to look for a namespaced object when no namespace is named.
     namespace: Option<String>,
     reads: Mutex<Vec<Arc<Read>>>,
+    pub(crate) given: Option<Arc<Given>>,
+    /// Whether one of the given objects has been read.
+    pub(crate) has_read_given: AtomicBool,
 }
 
 pub(crate) enum Source {
@@ -64,7 +70,8 @@ impl Reader {
     }
 
     pub(crate) fn new(source: Source, namespace: Option<&str>) -> Self {
-        Self { source, namespace: namespace.map(str::to_owned), reads: Mutex::default() }
+        let (reads, given, has_read_given) = Default::default();
+        Self { source, namespace: namespace.map(str::to_owned), reads, given, has_read_given }
     }
 
     /// One object. Fails if it cannot be read or does not fit `K`, and waits if it does not exist.
@@ -107,6 +114,15 @@ impl Reader {
     }
 
     pub(crate) async fn read(&self, query: Query) -> Result<Vec<Object>> {
+        let given = self.given.as_ref().map(|given| (given, query.clone()));
+        let mut answer = self.read_stored(query).await?;
+        if given.is_some_and(|(given, query)| given.overlay(&query, &mut answer)) {
+            self.has_read_given.store(true, Ordering::Relaxed);
+        }
+        Ok(answer)
+    }
+
+    async fn read_stored(&self, query: Query) -> Result<Vec<Object>> {
         match &self.source {
             Source::Fixed(inputs) => {
                 Ok(inputs.iter().filter(|input| query.matches(input)).cloned().collect())

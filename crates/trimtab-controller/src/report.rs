@@ -7,7 +7,7 @@ use trimtab_core::{
     names,
 };
 
-use crate::Error;
+use crate::{Error, rollout::ROLLOUT};
 
 /// Well under the API's limit of 32 KiB, so that a parent with many steps stays small.
 const LONGEST_MESSAGE: usize = 2000;
@@ -53,7 +53,7 @@ impl NewCondition {
 
 /// Whether this can be the type of a condition, and is not one that the controller sets itself.
 pub fn is_free_condition(type_: &str) -> bool {
-    is_qualified_name(type_) && !OVERALL.contains(&type_)
+    is_qualified_name(type_) && !OVERALL.contains(&type_) && type_ != ROLLOUT
 }
 
 pub(crate) fn is_paused(parent: &Object) -> bool {
@@ -112,6 +112,7 @@ pub(crate) fn status(
         let stays = |old: &&Value| {
             extent != Extent::Complete
                 && old["type"] != "Paused"
+                && old["type"] != ROLLOUT
                 && !reported.iter().any(|new| old["type"] == *new.type_)
         };
         conditions.extend(earlier.filter(stays).cloned());

@@ -5,6 +5,7 @@ use std::{net::SocketAddr, path::PathBuf};
 use async_trait::async_trait;
 use kube::core::Selector;
 use serde_json::Value;
+use trimtab_core::Object;
 use trimtab_runtime::{Kind, Scope};
 
 use crate::{Result, env::Env, tasks::Tasks};
@@ -19,6 +20,13 @@ pub trait Server: Send + Sync {
     ///
     /// If an option is malformed.
     fn install(&self, installation: &Installation, objects: &mut Vec<Value>) -> Result<()>;
+
+    /// Converts an object to the version that is stored, if it knows both. This calls users' code.
+    ///
+    /// # Errors
+    ///
+    /// If the conversion fails.
+    fn to_stored_version(&self, object: Object) -> Result<Object>;
 
     /// Serves until `env`'s tasks are told to stop, which is after those of the `operator` have
     /// ended. The client of `env` writes without the Lease.

@@ -13,8 +13,9 @@ use trimtab_controller::{
     internal::{StepOutline, is_free_condition},
 };
 use trimtab_core::{
-    Lifetime, Object, ObjectKey, Owner, Readiness,
+    Action, Change, Impact, Lifetime, Object, ObjectKey, Owner, Readiness,
     internal::{
+        impact::{declare_evictions, declare_impact},
         ownership::is_kept,
         text::{is_label_value, is_qualified_name},
     },
@@ -64,7 +65,15 @@ pub(crate) struct Node {
     pub(crate) makes_children: bool,
     pub(crate) children: ChildOptions,
     pub(crate) external: Option<ExternalOptions>,
+    /// The impacts that it declares, each for the changes that its rule picks.
+    pub(crate) impacts: Vec<(Impact, ChangeRule)>,
+    /// The impact of whatever it performs.
+    pub(crate) operation_impact: Impact,
+    /// The step whose outdated Pods it evicts.
+    pub(crate) evicts_for: Option<usize>,
 }
+
+pub(crate) type ChangeRule = Box<dyn Fn(&Change) -> bool + Send + Sync>;
 
 /// The options of a step that concern its thing outside the cluster.
 pub(crate) struct ExternalOptions {
@@ -108,6 +117,12 @@ impl Node {
         let (makes_children, children) = (children.is_some(), children.unwrap_or_default());
         Self { name: name.to_owned(), condition, makes_children, children, ..Self::default() }
     }
+
+    /// Whether a paced rollout can hold back what it performs. Other steps perform only what
+    /// follows from a change, and that is held back in its place.
+    pub(crate) fn is_action(&self) -> bool {
+        !self.makes_children && self.external.is_none() && self.evicts_for.is_none()
+    }
 }
 
 #[derive(Default)]
@@ -143,6 +158,19 @@ impl Graph {
         self.needs.inputs.extend(node.inputs.clone());
         self.steps.push(node);
         StepId { graph: self.id, index: self.steps.len() - 1 }
+    }
+
+    /// Gives a change of `step` the impact that the graph knows of.
+    pub(crate) fn declare_impact(&self, step: Option<usize>, change: &mut Change) {
+        let Some(index) = step.filter(|_| change.action() != Action::Unchanged) else { return };
+        if self.steps.iter().any(|other| other.evicts_for == step) {
+            declare_evictions(change);
+        }
+        for (impact, applies) in &self.steps[index].impacts {
+            if change.action() != Action::Create && applies(change) {
+                declare_impact(change, *impact);
+            }
+        }
     }
 
     /// Whether `step` waits for `earlier`, directly or not.
@@ -186,6 +214,7 @@ impl Graph {
                 makes: kinds.chain(node.external.iter().map(|it| it.kind.to_owned())).collect(),
                 after: earlier(Until::Ready),
                 after_applied: earlier(Until::Applied),
+                is_action: node.is_action(),
             }
         };
         self.steps.iter().map(outline).collect()

@@ -6,7 +6,7 @@ use k8s_openapi::api::{
 };
 use kube::api::DynamicObject;
 use trimtab_controller::{Result, Typed, internal::policy_rule};
-use trimtab_core::{Lifetime, Mode, Readiness};
+use trimtab_core::{Change, Impact, Lifetime, Mode, Readiness};
 use trimtab_runtime::{Depth, Kind};
 
 use crate::{
@@ -140,6 +140,7 @@ pub fn restart_pods<P: Parent, D: Send + 'static>(
 ) -> StepSpec<P, D, ()> {
     let mut node = Node::new(name, None);
     node.rules.push(policy_rule("", "pods/eviction", &["create"]));
+    (node.evicts_for, node.operation_impact) = (Some(sets.id.index), Impact::Restart);
     StepSpec::new(node, Restart { step: sets.id.index, hooks }).after_applied(sets).reads::<Pod>()
 }
 
@@ -189,6 +190,31 @@ impl<P, D, K> StepSpec<P, D, K> {
     /// its last eviction. It goes on if it gets there after all.
     pub fn ready_within(mut self, timeout: Duration) -> Self {
         self.node.timeout = Some(timeout);
+        self
+    }
+
+    /// Declares the impact of all that it updates, replaces, deletes or performs, where trimtab
+    /// cannot judge that. It never lowers an impact.
+    pub fn impact(mut self, impact: Impact) -> Self {
+        self.node.operation_impact = self.node.operation_impact.max(impact);
+        self.impact_if(impact, |_| true)
+    }
+
+    /// The same, for the updates, replacements and deletes that `applies` picks.
+    ///
+    /// ```
+    /// # use trimtab_core::Impact;
+    /// # use trimtab_reconciler::StepSpec;
+    /// # fn wire<P, D, K>(step: StepSpec<P, D, K>) -> StepSpec<P, D, K> {
+    /// step.impact_if(Impact::Restart, |change| change.touches("/spec/version"))
+    /// # }
+    /// ```
+    pub fn impact_if(
+        mut self,
+        impact: Impact,
+        applies: impl Fn(&Change) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.node.impacts.push((impact, Box::new(applies)));
         self
     }
 

@@ -9,6 +9,7 @@ use trimtab_controller::{
     Error, Preview, Result,
     internal::{Check, Declaration, Env, Installation, Run, Server, Tasks},
 };
+use trimtab_core::Object;
 use trimtab_runtime::parse_selector;
 
 use crate::{
@@ -71,6 +72,13 @@ impl Run for Webhooks {
 impl Server for Webhooks {
     fn install(&self, installation: &Installation, objects: &mut Vec<Value>) -> Result<()> {
         manifests::add(self, &Endpoint::new(self, installation)?, objects)
+    }
+
+    fn to_stored_version(&self, object: Object) -> Result<Object> {
+        match self.versions.iter().find(|it| it.stored.kind.includes(object.key())) {
+            Some(versions) => versions.to_stored(object),
+            None => Ok(object),
+        }
     }
 
     async fn serve(&self, env: Env, operator: Tasks) -> Result<()> {

@@ -73,6 +73,8 @@ pub(crate) fn add(webhooks: &Webhooks, at: &Endpoint<'_>, objects: &mut Vec<Valu
     for phase in Phase::ALL {
         let admitted = webhooks.rules.iter().filter(|rules| rules.has(phase));
         let entries = admitted.map(|rules| entry(webhooks, at, rules, phase));
+        let warned = webhooks.rules.iter().filter(|_| phase == Phase::Validate);
+        let entries = entries.chain(warned.filter_map(|rules| restarts_entry(webhooks, at, rules)));
         objects.push(with_injection(json!({
             "apiVersion": REGISTRATION, "kind": phase.configuration_kind(),
             "metadata": {"name": at.configuration},
@@ -140,6 +142,17 @@ fn serving(mut deployment: Value, at: &Endpoint<'_>) -> Value {
     push(&mut container["ports"], json!({"name": "webhook", "containerPort": PORT}));
     container["readinessProbe"]["periodSeconds"] = 2.into();
     deployment
+}
+
+/// The warning has a webhook of its own, whose failure refuses nothing.
+fn restarts_entry(webhooks: &Webhooks, at: &Endpoint<'_>, rules: &Rules) -> Option<Value> {
+    let (path, mut entry) = (rules.restarts_path()?, entry(webhooks, at, rules, Phase::Validate));
+    entry["name"] = format!("restarts.{}.{}", at.installation.operator, rules.name()).into();
+    entry["clientConfig"] = json!(at.client_config(&path));
+    entry["rules"][0]["operations"] = json!(["UPDATE"]);
+    entry["failurePolicy"] = "Ignore".into();
+    entry["timeoutSeconds"] = 1.into();
+    Some(entry)
 }
 
 /// One webhook of a configuration.

@@ -15,7 +15,7 @@ use trimtab_controller::internal::{Env, GaugeShare, Meter, Metrics, Tasks};
 
 use crate::{
     Webhooks,
-    admission::{self, Phase, Rules},
+    admission::{self, Phase, Restarts, Rules},
     versions::{self, Versions},
 };
 
@@ -50,6 +50,7 @@ struct Route {
 
 enum Handler {
     Admit(Arc<Rules>, Phase),
+    Warn(Box<Restarts>),
     Convert(Arc<[Versions]>),
 }
 
@@ -62,6 +63,9 @@ impl Routes {
         for rules in webhooks.rules.iter().cloned().map(Arc::new) {
             let phases = Phase::ALL.into_iter().filter(|phase| rules.has(*phase));
             handlers.extend(phases.map(|it| (rules.path(it), Handler::Admit(rules.clone(), it))));
+            handlers.extend(
+                rules.restarts_path().map(|it| (it, Handler::Warn(Restarts::new(env).into()))),
+            );
         }
         if !webhooks.versions.is_empty() {
             handlers.push((CONVERT.to_owned(), Handler::Convert(webhooks.versions.clone().into())));
@@ -124,6 +128,9 @@ impl Routes {
                     Err(Failure(_, why)) if given.keeps_spec() => Ok(given.answer_unchecked(&why)),
                     answered => answered,
                 }
+            }
+            Handler::Warn(restarts) => {
+                Ok(restarts.answer(&admission::Request::parse(&body).map_err(malformed)?).await)
             }
             Handler::Convert(all) => {
                 let all = all.clone();

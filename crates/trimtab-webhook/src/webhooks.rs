@@ -101,6 +101,15 @@ impl Webhooks {
         self.edit::<K>(|rules| rules.ignores_failures = true)
     }
 
+    /// Has kubectl print a warning such as "this change restarts 3 Pods" for an edit of the spec
+    /// of a `K` that the operator reconciles. The hooks that run in `plan` are called for that.
+    ///
+    /// It never refuses a request. It runs beside the validation, and gives up without a warning
+    /// after a quarter of a second.
+    pub fn warn_of_restarts<K: Typed>(self) -> Self {
+        self.edit::<K>(|rules| rules.warns_of_restarts = true)
+    }
+
     fn edit<K: Typed>(mut self, edit: impl FnOnce(&mut Rules)) -> Self {
         let kind = Kind::of::<K>();
         let at = self.rules.iter().position(|it| it.kind == kind).unwrap_or_else(|| {

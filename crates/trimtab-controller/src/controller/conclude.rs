@@ -86,7 +86,7 @@ impl History {
         }
 
         report_work(shared, &parent, &notes).await;
-        let is_complete = error.is_none() && !is_paused(&parent);
+        let is_complete = error.is_none() && notes.held_back.is_empty() && !is_paused(&parent);
         self.report_own(shared, &parent, &mut notes, is_complete).await;
 
         let changes = notes.changes.iter().map(|(_, change)| change);
@@ -152,7 +152,8 @@ impl History {
         } else {
             let conditions =
                 NewCondition::overall(error).into_iter().chain(notes.conditions.iter().cloned());
-            (conditions.collect(), if error.is_none() { Extent::Complete } else { Extent::Partial })
+            let is_complete = error.is_none() && notes.held_back.is_empty();
+            (conditions.collect(), if is_complete { Extent::Complete } else { Extent::Partial })
         };
         let now = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
         let Some(status) =

@@ -7,12 +7,12 @@ mod pace;
 mod wiring;
 mod worker;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::Either, stream};
 use tokio::task::JoinSet;
-use trimtab_core::ObjectKey;
+use trimtab_core::{Object, ObjectKey};
 use trimtab_runtime::Kind;
 
 use self::worker::Worker;
@@ -23,6 +23,7 @@ use crate::{
     metrics::GaugeShare,
     needs::{Declaration, child_kinds},
     outline::{Outline, StepOutline},
+    parents::Membership,
 };
 
 /// Calls a [`Reconcile`] whenever a parent, one of its children or one of its inputs changes, and
@@ -101,11 +102,12 @@ impl<R: Reconcile> Run for Controller<R> {
     }
 
     async fn run(&self, env: Env) -> Result<()> {
-        let worker = Arc::new(Worker::new(self.reconcile.clone(), self.timeout, env.clone())?);
+        let worker = Worker::new(self.reconcile.clone(), self.timeout, env.clone())?;
+        let worker = Arc::new(worker.paced(&self.steps));
         let _wiring = wiring::connect(&worker.shared, &self.trigger);
         let Some(warm) = env.tasks.until_stopping(worker.warm_up()).await else { return Ok(()) };
         warm?;
-        if !env.lead().await {
+        if !worker.lead().await {
             return Ok(());
         }
 
@@ -147,9 +149,23 @@ impl<R: Reconcile> Run for Controller<R> {
 
     async fn preview(&self, env: Env, only: Option<&str>) -> Result<Vec<Preview>> {
         let worker = Worker::new(self.reconcile.clone(), self.timeout, env.clone())?;
-        if !worker.shared.parents.store().synced().await? {
-            return Err(Error::from(trimtab_runtime::Error::NotServed(Kind::of::<R::Parent>())));
+        let (kind, given) = (Kind::of::<R::Parent>(), env.given.clone().unwrap_or_default());
+        let stored = &worker.shared.parents;
+        let has_inputs = worker.inputs().iter().any(|kind| given.of(kind).next().is_some());
+        let mut parents = BTreeMap::new();
+        if !given.unserved.contains(&kind) && (has_inputs || !given.is_exclusive) {
+            if !stored.store().synced().await? {
+                return Err(Error::from(trimtab_runtime::Error::NotServed(kind)));
+            }
+            parents.extend(stored.all().into_iter().map(|it| (it.key(), Either::Left(it))));
         }
+        let is_ours = |parent: &&Object| {
+            env.cache.scope().includes(parent.key().namespace.as_deref())
+                && matches!(stored.membership(parent), Membership::Member | Membership::Leaving)
+        };
+        parents.extend(
+            given.of(&kind).filter(is_ours).map(|it| (it.key().clone(), Either::Right(it.clone()))),
+        );
         let is_named = |key: &ObjectKey| match only.map(|only| only.split_once('/').ok_or(only)) {
             None => true,
             Some(Ok((namespace, name))) => {
@@ -157,10 +173,11 @@ impl<R: Reconcile> Run for Controller<R> {
             }
             Some(Err(name)) => key.name == name,
         };
-        let mut parents = worker.shared.parents.all();
-        parents.retain(|parent| is_named(&parent.key()));
-        parents.sort_by_cached_key(|parent| parent.key());
-        let previews = stream::iter(parents).map(|parent| worker.preview(parent.object()));
+        parents.retain(|key, _| is_named(key));
+        let previews = stream::iter(parents.into_values()).map(|parent| match parent {
+            Either::Left(stored) => worker.preview(stored.object(), given.is_exclusive),
+            Either::Right(given) => worker.preview(given, false),
+        });
         Ok(previews.buffered(env.concurrency).concat().await)
     }
 }

@@ -2,9 +2,9 @@
 
 use std::{
     collections::HashMap,
-    hash::RandomState,
+    hash::{BuildHasher, RandomState},
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::Ordering},
     time::Duration,
 };
 
@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 use tracing::Instrument;
 use trimtab_core::{Object, ObjectKey};
-use trimtab_runtime::{Kind, Store};
+use trimtab_runtime::{Kind, Kubernetes, Store};
 
 use super::{conclude::History, wiring::Shared};
 use crate::{
@@ -21,12 +21,14 @@ use crate::{
     env::Env,
     metrics::{ControllerMetrics, GaugeShare},
     needs::child_kinds,
+    outline::StepOutline,
     parents::Membership,
     pass::{Inner, Notes, Watched},
     preview::empty_preview,
     queue::{Next, Priority, Queue},
     reader::{Read, Reader},
     report::is_paused,
+    rollout::{Rollout, Turn},
     spans,
 };
 
@@ -36,8 +38,17 @@ pub(super) struct Worker<R: Reconcile> {
     timeout: Duration,
     inputs: Arc<[Kind]>,
     blank_status: Value,
+    /// Set if its restarts are paced.
+    pacing: Option<Pacing>,
     /// A parent's record is taken out during its pass.
     records: Mutex<HashMap<ObjectKey, Box<Record<R::State>>>>,
+}
+
+struct Pacing {
+    rollout: Arc<Rollout>,
+    steps: Vec<StepOutline>,
+    /// For the previews that precede paced passes.
+    read_only: Kubernetes,
 }
 
 /// What is kept about one parent between passes.
@@ -48,6 +59,7 @@ struct Record<S> {
     history: History,
     /// What the last pass read, which wakes the parent for as long as it is kept.
     reads: Vec<Arc<Read>>,
+    turn: Option<Box<Turn>>,
 }
 
 /// A [`Reconcile::State`]. Its `Default` and its `Drop` are users' code, and may panic.
@@ -97,9 +109,31 @@ impl<R: Reconcile> Worker<R> {
             timeout,
             inputs: needs.inputs.into(),
             blank_status: reconcile.blank_status(),
+            pacing: None,
             records: Mutex::default(),
             reconcile,
         })
+    }
+
+    /// Has it take part in the operator's paced rollout, if there is one. Only steps can wait for that.
+    pub(super) fn paced(self, steps: &[StepOutline]) -> Self {
+        let env = &self.shared.env;
+        let pacing = env.rollout.clone().filter(|_| !steps.is_empty()).map(|rollout| Pacing {
+            rollout,
+            steps: steps.to_vec(),
+            read_only: env.read_only_cluster(),
+        });
+        Self { pacing, ..self }
+    }
+
+    /// Waits until this process leads, and knows which parents restart. Returns `false` if it is
+    /// told to stop first.
+    pub(super) async fn lead(&self) -> bool {
+        let env = &self.shared.env;
+        match &self.pacing {
+            Some(pacing) => env.tasks.until_stopping(pacing.rollout.loaded()).await.is_some(),
+            None => env.lead().await,
+        }
     }
 
     /// Waits for the parents' list. A child's kind that cannot be listed is reported on each parent.
@@ -135,7 +169,8 @@ impl<R: Reconcile> Worker<R> {
 
         let mut record = self.records.lock().remove(key);
         let uid = parent.as_ref().and_then(Object::uid).map(str::to_owned);
-        if let Some(gone) = record.take_if(|record| record.uid != uid) {
+        if let Some(mut gone) = record.take_if(|record| record.uid != uid) {
+            gone.turn.take().into_iter().for_each(|turn| turn.end());
             let forget = async move {
                 drop(gone);
                 Ok(())
@@ -149,20 +184,64 @@ impl<R: Reconcile> Worker<R> {
         let mut record = record.unwrap_or_else(|| Box::new(Record { uid, ..Record::default() }));
 
         let _active = GaugeShare::new(&shared.metrics.active, 1);
-        let pass = self.begin(parent, false);
+        let pass = self.begin(parent, None);
         let next = async {
+            if let Some(pacing) = &self.pacing {
+                Box::pin(self.pace(pacing, &mut record.turn, &pass, running.clone())).await;
+            }
             let result = self.call(&pass, record.state.clone(), running.clone()).await;
             record.reads = pass.0.reader.take_reads();
-            record.history.conclude(shared, &pass, result, start).await
+            record.turn.iter_mut().for_each(|turn| turn.report(&pass, result.as_ref().err()));
+            let next = record.history.conclude(shared, &pass, result, start).await;
+            if let Some(turn) = &mut record.turn
+                && let Some(stored) = parents.get(key)
+            {
+                turn.stored(&stored.object());
+            }
+            next
         };
         let next = next.instrument(spans::pass(key)).await;
         *running.next.lock() = next;
         self.records.lock().insert(key.clone(), record);
     }
 
-    pub(super) async fn preview(&self, parent: Object) -> Vec<Preview> {
-        let pass = self.begin(parent, true);
-        let result = self.call(&pass, Arc::default(), ()).await;
+    /// Tells `pass` what it has to hold back, which takes a preview while the parent is paced.
+    async fn pace(
+        &self,
+        pacing: &Pacing,
+        turn: &mut Option<Box<Turn>>,
+        pass: &Pass,
+        running: Arc<Running>,
+    ) {
+        let parent = pass.parent();
+        let new =
+            || Turn::new(pacing.rollout.clone(), parent, Arc::new(self.waker(parent.key()))).into();
+        let turn = turn.get_or_insert_with(new);
+        if turn.is_paced(parent) {
+            let preview = self.begin(parent.clone(), Some(&pacing.read_only));
+            let previews = self.previews(&preview, running).await;
+            let metadata = &parent.value()["metadata"];
+            let inputs =
+                (preview.0.reader.fingerprint(), &metadata["labels"], &metadata["annotations"]);
+            let inputs = self.shared.writers.hash_one(inputs);
+            pass.0.notes.lock().hold = turn.review(&previews, &pacing.steps, inputs);
+        }
+    }
+
+    /// With `if_affected`, there is none for a parent that reads no given object.
+    pub(super) async fn preview(&self, parent: Object, if_affected: bool) -> Vec<Preview> {
+        let pass = self.begin(parent, Some(&self.shared.env.cluster));
+        let previews = self.previews(&pass, ()).await;
+        let is_affected = pass.0.reader.has_read_given.load(Ordering::Relaxed);
+        if is_affected || !if_affected { previews } else { Vec::new() }
+    }
+
+    pub(super) fn inputs(&self) -> &[Kind] {
+        &self.inputs
+    }
+
+    async fn previews(&self, pass: &Pass, guard: impl Send + 'static) -> Vec<Preview> {
+        let result = self.call(pass, Arc::default(), guard).await;
         let Notes { mut previews, operations, .. } = std::mem::take(&mut *pass.0.notes.lock());
         let stop = result.err().filter(|_| previews.iter().all(|preview| preview.stop.is_none()));
         previews.push(Preview { stop, ..empty_preview(pass.parent().key(), "") });
@@ -174,13 +253,19 @@ impl<R: Reconcile> Worker<R> {
         previews
     }
 
-    fn begin(&self, parent: Object, preview: bool) -> Pass {
-        let Shared { env, manager, parents, children, queue, orphaning, .. } = &*self.shared;
-        let (key, queue) = (parent.key().clone(), Arc::downgrade(queue));
+    /// Queues the parent, for as long as the controller runs.
+    fn waker(&self, key: &ObjectKey) -> impl Fn() + Send + Sync + use<R> {
+        let (key, queue) = (key.clone(), Arc::downgrade(&self.shared.queue));
+        move || queue.upgrade().iter().for_each(|it| it.push(key.clone(), Priority::Change))
+    }
+
+    /// With a `read_only` cluster, the pass is a preview.
+    fn begin(&self, parent: Object, read_only: Option<&Kubernetes>) -> Pass {
+        let Shared { env, manager, parents, children, orphaning, .. } = &*self.shared;
         let watched = Watched {
             parents: parents.clone(),
             children: children.clone(),
-            writer: self.shared.writer(&key),
+            writer: self.shared.writer(parent.key()),
             gate: env.gate.clone(),
             recorded: env.metrics.recorded.clone(),
             parked: self.shared.parked.clone(),
@@ -188,14 +273,14 @@ impl<R: Reconcile> Worker<R> {
                 && !is_paused(&parent)
                 && parents.membership(&parent) == Membership::Leaving,
             saw_orphaning: parent.uid().is_some_and(|uid| orphaning.lock().contains(uid)),
-            preview,
+            preview: read_only.is_some(),
         };
-        let wake =
-            move || queue.upgrade().iter().for_each(|it| it.push(key.clone(), Priority::Change));
-        let namespace = parent.key().namespace.as_deref();
-        let reader = Reader::subscribing(&env.cache, &self.inputs, namespace, wake);
+        let (namespace, wake) = (parent.key().namespace.as_deref(), self.waker(parent.key()));
+        let mut reader = Reader::subscribing(&env.cache, &self.inputs, namespace, wake);
+        reader.given.clone_from(&env.given);
         let parent = if watched.leaving { as_deleted(parent) } else { parent };
-        let mut pass = Inner::new(env.cluster.clone(), &env.operator, manager, parent, reader);
+        let cluster = read_only.unwrap_or(&env.cluster).clone();
+        let mut pass = Inner::new(cluster, &env.operator, manager, parent, reader);
         (pass.scope, pass.watched) = (env.cache.scope().clone(), Some(watched));
         // The CRD may require fields of the status that no hook has set yet.
         for (name, blank) in self.blank_status.as_object().into_iter().flatten() {

@@ -22,6 +22,7 @@ use crate::{
     needs::Declaration,
     outline::{Outline, StepOutline},
     report::{OVERALL, is_paused},
+    rollout::{ROLLOUT, Reason},
     server::Installation,
 };
 
@@ -60,6 +61,8 @@ impl Inquiry<'_> {
             State::Unreported if causes.is_empty() => causes.push(self.unreported(parent).await),
             _ => {}
         }
+
+        causes.extend(rollout(parent));
 
         let mut steps = Vec::new();
         for outline in self.declared.outlines.iter().filter(|it| it.kind == *kind) {
@@ -170,6 +173,14 @@ fn paused(parent: &Object) -> Cause {
     let message = format!("it has the annotation {}, so it is not reconciled", names::PAUSED);
     let command = objects::kubectl("annotate", parent.key());
     Cause::new("Paused", message).remedy(format!("to resume: {command} {}-", names::PAUSED))
+}
+
+/// Where the parent stands in a paced rollout.
+fn rollout(parent: &Object) -> Option<Cause> {
+    Reason::of(parent).filter(|reason| *reason != Reason::Edited && !parent.is_terminating())?;
+    let condition = parent.condition(ROLLOUT)?;
+    let (reason, message) = (text_of(&condition["reason"]), text_of(&condition["message"]));
+    Some(Cause::new(&format!("Rollout{reason}"), format!("a new build is rolled out: {message}")))
 }
 
 /// The conditions that a controller without steps has set, and that do not hold.

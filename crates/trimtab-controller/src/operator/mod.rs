@@ -7,6 +7,7 @@ mod command;
 mod crds;
 mod lease;
 mod manifests;
+mod plan;
 mod probes;
 mod rbac;
 mod run;
@@ -24,6 +25,7 @@ pub use self::{manifests::Install, rbac::grant};
 use crate::{
     Component, Error, IntoComponent, Result,
     needs::Declaration,
+    rollout::Budget,
     server::{Installation, Server, WebhookFlags},
 };
 
@@ -54,6 +56,8 @@ pub struct Operator {
     installed_as: Option<String>,
     default_status: bool,
     printer_columns: bool,
+    budget: Option<Budget>,
+    restart_deadline: Duration,
 }
 
 impl Operator {
@@ -79,6 +83,8 @@ impl Operator {
             installed_as: None,
             default_status: false,
             printer_columns: false,
+            budget: None,
+            restart_deadline: Duration::from_secs(600),
         }
     }
 
@@ -163,6 +169,27 @@ impl Operator {
         Self { printer_columns, ..self }
     }
 
+    /// Paces the restarts that a new build causes: one parent goes first, and then this many at a
+    /// time, each once an earlier one is ready. Edits, repairs and deletions are not held back. Off
+    /// by default, and only for reconcilers.
+    #[must_use]
+    pub fn max_restarting(self, parents: usize) -> Self {
+        Self { budget: Some(Budget::Parents(parents)), ..self }
+    }
+
+    /// The same, for a share of all parents. It is rounded down, to no less than one.
+    #[must_use]
+    pub fn max_restarting_percent(self, percent: u8) -> Self {
+        Self { budget: Some(Budget::Percent(percent)), ..self }
+    }
+
+    /// How long a parent has to become ready after a paced restart, before the rollout stops; ten
+    /// minutes by default.
+    #[must_use]
+    pub fn restart_deadline(self, deadline: Duration) -> Self {
+        Self { restart_deadline: deadline, ..self }
+    }
+
     fn server(&self) -> Option<&dyn Server> {
         self.components.iter().find_map(|component| component.0.server())
     }
@@ -195,6 +222,12 @@ impl Operator {
             || !(1..=86_400).contains(&self.lease_duration.as_secs())
         {
             return fail("the concurrency and the resync must be above 0, and the Lease last from 1s to a day".into());
+        }
+        if self.budget.is_some_and(|budget| !budget.is_valid()) || self.restart_deadline.is_zero() {
+            return fail(
+                "allow at least 1 parent, or 1% to 100%, to restart, with a deadline above 0"
+                    .into(),
+            );
         }
         trimtab_runtime::parse_selector(&self.selector.to_string())?;
         match self.components.iter().filter(|it| it.0.server().is_some()).count() {
@@ -231,6 +264,9 @@ impl Operator {
                 ));
             }
             all.merge(new);
+        }
+        if self.budget.is_some() && all.outlines.iter().all(|outline| outline.steps.is_empty()) {
+            return fail("only a reconciler's restarts can be paced, and this operator has none; leave out --max-restarting".into());
         }
         Ok(all)
     }

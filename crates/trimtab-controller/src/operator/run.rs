@@ -1,18 +1,14 @@
 use std::{pin::pin, sync::Arc};
 
-use futures::{
-    StreamExt,
-    future::{try_join, try_join_all},
-    stream::FuturesUnordered,
-};
+use futures::{StreamExt, future::try_join, stream::FuturesUnordered};
 use k8s_openapi::api::coordination::v1::Lease;
 use tokio_util::sync::CancellationToken;
 use trimtab_runtime::{Cache, Kind, Kubernetes};
 
 use super::{Operator, lease::Election, probes};
 use crate::{
-    Error, Explanation, Preview, Result, env::Env, explain::Inquiry, gate::Gate, metrics::Metrics,
-    parents::Selected, tasks::Tasks,
+    Error, Explanation, Result, env::Env, explain::Inquiry, gate::Gate, metrics::Metrics,
+    parents::Selected, rollout::Rollout, tasks::Tasks,
 };
 
 impl Operator {
@@ -103,8 +99,15 @@ impl Operator {
             tokio::time::sleep(self.drain).await;
             tracing::warn!("cutting off the work that is still running");
         };
+        let pace = async {
+            match &env.rollout {
+                Some(rollout) => rollout.keep(env).await,
+                None => std::future::pending().await,
+            }
+        };
         let is_drained = tokio::select! {
             lost = lead => return Err(lost),
+            never = pace => match never {},
             () = work => true,
             () = drain_timeout => false,
         };
@@ -114,31 +117,6 @@ impl Operator {
             election.release().await;
         }
         Ok(result)
-    }
-
-    /// Finds out what this build would change in the cluster, for every parent or for those
-    /// called `only` (`NAME` or `NAMESPACE/NAME`). Its client refuses every write but a dry-run.
-    ///
-    /// # Errors
-    ///
-    /// If the cluster cannot be read or `only` names no parent. A failing step is part of the answer.
-    ///
-    /// ```no_run
-    /// # async fn run(operator: trimtab_controller::Operator) -> trimtab_controller::Result<()> {
-    /// for preview in operator.plan(Some("yard/small")).await? {
-    ///     println!("{}: {}", preview.step, preview.plan.summary());
-    /// }
-    /// # Ok(()) }
-    /// ```
-    pub async fn plan(self, only: Option<&str>) -> Result<Vec<Preview>> {
-        let (_, env) = self.connect(&Gate::closed(), |cluster| cluster).await?;
-        let previews =
-            try_join_all(self.components.iter().map(|it| it.0.preview(env.clone(), only))).await?;
-        let previews: Vec<_> = previews.into_iter().flatten().collect();
-        match only {
-            Some(only) if previews.is_empty() => Err(Error::no_parent(only)),
-            _ => Ok(previews),
-        }
     }
 
     /// Finds out why each parent called `name` (`NAME` or `NAMESPACE/NAME`) is not ready, in the
@@ -157,7 +135,7 @@ impl Operator {
     /// # Ok(()) }
     /// ```
     pub async fn explain(self, name: &str) -> Result<Vec<Explanation>> {
-        let (_, env) = self.connect(&Gate::closed(), |cluster| cluster).await?;
+        let env = self.connect_to_read().await?;
         let home = self.lease_namespace.as_ref().unwrap_or(&env.installation.namespace);
         let inquiry = Inquiry {
             cluster: &env.cluster,
@@ -170,7 +148,7 @@ impl Operator {
 
     /// The cluster as it is, and an environment whose client goes through `gate`. Its cluster is
     /// given to `adapt` once it has answered.
-    async fn connect(
+    pub(super) async fn connect(
         &self,
         gate: &Gate,
         adapt: fn(Kubernetes) -> Kubernetes,
@@ -191,6 +169,8 @@ impl Operator {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| self.name.to_string());
         let cache = Cache::new(cluster.clone(), self.scope.clone());
         let selected = (cluster.clone(), cache.clone(), self.selector.clone());
+        let paced = declared.outlines.iter().filter(|outline| !outline.steps.is_empty());
+        let paced = Vec::from_iter(paced.map(|outline| outline.kind.clone()));
         let env = Env {
             operator: self.name.clone(),
             instance: format!("{host}_{:016x}", fastrand::u64(..)).into(),
@@ -205,6 +185,9 @@ impl Operator {
             metrics,
             installation: self.installation(&declared, direct.client().default_namespace()).into(),
             checks: declared.checks.into(),
+            components: self.components.clone().into(),
+            rollout: self.budget.map(|it| Rollout::new(it, self.restart_deadline, paced).into()),
+            given: None,
             managers: declared.parents.into_iter().filter_map(|(_, manager)| manager).collect(),
             concurrency: self.concurrency,
             resync: self.resync,

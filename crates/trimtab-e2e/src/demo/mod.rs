@@ -4,13 +4,14 @@ mod bosh;
 mod ingress;
 mod postgres;
 mod tenants;
+mod upgrade;
 mod valkey;
 mod versions;
 mod webapp;
 
 use anyhow::{Result, bail};
 
-pub use self::versions::run as versions;
+pub use self::{upgrade::run as upgrade, versions::run as versions};
 
 /// Runs an operator on a private control plane
 #[derive(clap::Args)]
@@ -31,6 +32,7 @@ enum Name {
     Valkey,
     Versions,
     Postgres,
+    Upgrade,
 }
 
 pub async fn run(Args { name, keep }: Args) -> Result<()> {
@@ -42,6 +44,7 @@ pub async fn run(Args { name, keep }: Args) -> Result<()> {
         Name::Valkey => valkey::run().await,
         Name::Versions => versions().await,
         Name::Postgres => postgres::run().await,
+        Name::Upgrade => upgrade().await,
         Name::Tenants => tenants::run().await,
     }
 }

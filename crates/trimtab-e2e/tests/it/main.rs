@@ -5,5 +5,6 @@ mod bosh;
 mod ingress;
 mod postgres;
 mod tenants;
+mod upgrade;
 mod valkey;
 mod versions;

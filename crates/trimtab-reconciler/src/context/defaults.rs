@@ -58,6 +58,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
                 unwanted.with(Action::Delete).map(|change| change.key().clone()).collect();
             plan.extend(unwanted);
         }
+        plan.entries_mut().iter_mut().for_each(|change| self.declare_impact(change));
         Ok(plan)
     }
 
@@ -149,7 +150,9 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     /// If the server refuses.
     pub async fn delete(&self, child: &Object) -> Result<()> {
         if self.convergence(|_| true).delete(child).await? {
-            self.pass().changed(self.step_name(), &Change::delete(child.clone()));
+            let mut change = Change::delete(child.clone());
+            self.declare_impact(&mut change);
+            self.pass().changed(self.step_name(), &change);
         } else {
             self.notes().undeletable.insert(child.key().clone());
         }
@@ -267,7 +270,12 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         let convergence = self.convergence_under(policy, |_| true);
         let plan = convergence.plan_against(vec![desired], &live).await?;
         plan.into_iter().for_each(|planned| *change = planned);
+        self.declare_impact(change);
         Ok(())
+    }
+
+    pub(crate) fn declare_impact(&self, change: &mut Change) {
+        self.graph().declare_impact(self.step, change);
     }
 
     fn convergence_under(&self, mut policy: Policy, wanted: impl Fn(&Kind) -> bool) -> Convergence {
@@ -280,6 +288,9 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         ];
         if self.is_preview() {
             policy.depth = if self.notes().is_local { Depth::Local } else { Depth::Preview };
+        } else if pass.is_paced() {
+            // Only the server can tell for certain what restarts.
+            policy.depth = Depth::Review;
         }
         let live = shared.live.iter().filter(|store| wanted(store.kind())).cloned().collect();
         let convergence =

@@ -8,7 +8,10 @@ use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use kube::{Client, core::ObjectMeta};
 use parking_lot::{Mutex, MutexGuard};
-use trimtab_controller::{Error, Metric, Pass, Result, internal::PassExt};
+use trimtab_controller::{
+    Error, Metric, Pass, Result,
+    internal::{PassExt, Pending},
+};
 use trimtab_core::{ObjectKey, Owner};
 use trimtab_runtime::Store;
 
@@ -64,6 +67,8 @@ pub(crate) struct Notes {
     pub(crate) is_scaling_down: bool,
     /// Whether it has called `perform`.
     pub(crate) has_performed: bool,
+    /// Whether a paced rollout has held back one of its changes or operations.
+    pub(crate) is_held_back: bool,
     /// The children that `apply` may replace although the step has no `replace()`.
     pub(crate) replaceable: HashSet<ObjectKey>,
     /// Whether its thing outside the cluster stays when the parent goes.
@@ -189,7 +194,8 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     ///
     /// # Errors
     ///
-    /// Those of `work`, which is also cut off when this process stops leading.
+    /// Those of `work`, which is also cut off when this process stops leading. In an action, a wait
+    /// while a paced rollout holds the operation back; pass that on with `?`.
     ///
     /// ```
     /// # use trimtab_controller::Result;
@@ -210,6 +216,14 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     ) -> Result<()> {
         let step = self.step.map_or("", |step| &self.graph().steps[step].name);
         self.notes().has_performed = true;
+        if let Some(node) = self.node().filter(|node| node.is_action())
+            && self
+                .pass()
+                .holds_back(|| Some(Pending::operation(step, description, node.operation_impact)))
+        {
+            self.notes().is_held_back = true;
+            return Err(Error::wait(format!("{description} waits for its turn in the rollout")));
+        }
         let is_explained = |it: &Error| it.is_wait() || it.to_string().contains(description);
         self.pass().perform(step, description, work).await.map_err(|error| {
             match is_explained(&error) {

@@ -3,13 +3,13 @@
 use std::collections::{HashMap, HashSet};
 
 use futures::FutureExt;
-use trimtab_controller::{Error, Preview, Result};
+use trimtab_controller::{Error, Preview, Result, internal::PassExt};
 use trimtab_core::{
     Action, Change, Object, ObjectKey, Plan, Readiness,
     internal::{applying::source_of, changes::held_because},
 };
 
-use super::generate::is_rotation;
+use super::{generate::is_rotation, pacing};
 use crate::{
     Context, Parent, Step,
     callbacks::{Call, Converged, Revise, StepKind},
@@ -41,9 +41,14 @@ impl<P: Parent, D: Send + 'static, S: Step<P, D>> StepKind<P, D> for ChildStep<P
             // A hook may drop a change, which leaves its child as it is.
             let mut live: HashMap<_, _> = stored(&plan).collect();
             if plan.has_changes() {
-                self.hooks.on_diff(cx, &mut plan).await?;
+                let reviewed = self.hooks.on_diff(cx, &mut plan).await;
+                if reviewed.as_ref().is_err_and(Error::is_wait) {
+                    cx.pass().set_held_by_hook(cx.step_name());
+                }
+                reviewed?;
             }
             let held = Error::join(holds(cx, &plan));
+            let uncreated = pacing::hold_back(cx, &mut plan).await?;
             let unfinished = self.revise(cx, &mut plan).await;
             record_edits(cx, &plan, wanted);
 
@@ -61,7 +66,7 @@ impl<P: Parent, D: Send + 'static, S: Step<P, D>> StepKind<P, D> for ChildStep<P
             publish(cx, desired.iter().filter_map(|key| live.get(key).cloned()).collect(), wanted);
 
             let mut states = Vec::new();
-            for key in &desired {
+            for key in desired.iter().filter(|key| !uncreated.contains(key)) {
                 states.push(match live.get(key) {
                     Some(child) => (key, self.hooks.readiness(cx, child).await?),
                     None => (key, Readiness::Missing),

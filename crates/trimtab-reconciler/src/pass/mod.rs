@@ -4,6 +4,7 @@ pub(crate) mod action;
 pub(crate) mod children;
 pub(crate) mod external;
 pub(crate) mod generate;
+mod pacing;
 mod prune;
 mod schedule;
 pub(crate) mod stateful;
@@ -58,6 +59,7 @@ pub(crate) async fn run<P: Parent, D: Default + Send + 'static>(
         if graph.finalizer.is_some() || callbacks.need_finalizer() {
             cx.add_finalizer().await?;
         }
+        pacing::forget_unless_paced(cx);
         // Read what the steps share.
         callbacks.hooks.configure(cx).await?;
         callbacks.hooks.read(cx).await?;
@@ -65,6 +67,10 @@ pub(crate) async fn run<P: Parent, D: Default + Send + 'static>(
         // Run the graph, and prune.
         let outcomes = schedule::run(cx, callbacks, state).await?;
         let pruned = prune::run(cx, callbacks, &outcomes).await;
+
+        if outcomes.iter().all(|outcome| outcome.wanted.is_complete) {
+            cx.pass().set_all_applied();
+        }
 
         // Report.
         let mut errors = report::errors(graph, outcomes);
@@ -79,7 +85,7 @@ pub(crate) async fn run<P: Parent, D: Default + Send + 'static>(
         }
         if errors.is_empty() {
             state.memory.dry_runs.retain(|key| cx.published().is_claimed(key));
-            if !cx.is_preview() {
+            if !cx.is_preview() && !cx.pass().has_held_back() {
                 callbacks.hooks.on_success(cx).await?;
             }
         }

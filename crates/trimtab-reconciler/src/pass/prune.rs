@@ -10,7 +10,7 @@ use trimtab_core::{
 };
 use trimtab_runtime::internal::{delete_in_order, spare};
 
-use super::external::records;
+use super::{external::records, pacing};
 use crate::{
     Context, Parent,
     callbacks::Callbacks,
@@ -31,6 +31,10 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
     if plan.has_changes() {
         spare(&cx.convergence(|_| true), &mut plan).await?;
     }
+    for change in plan.entries_mut() {
+        let step = change.live().and_then(|child| cx.graph().step_of(child));
+        cx.graph().declare_impact(step, change);
+    }
     let mut things = records::all(cx)?;
     things.retain(|(_, thing)| pruning.drops(thing));
     if cx.is_preview() {
@@ -43,6 +47,9 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
     let is_due =
         |(step, _): &(Option<usize>, _)| step.is_none_or(|step| pruning.has_moved_on(step));
     things.truncate(things.iter().take_while(|it| is_due(it)).count());
+    if pacing::holds_back_pruning(cx, &plan, &things) {
+        return Ok(());
+    }
     if plan.has_changes() || !things.is_empty() {
         // The spec that dropped these may have been reverted already.
         cx.pass().confirm_parent(true).await?;

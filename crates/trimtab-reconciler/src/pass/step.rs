@@ -1,6 +1,6 @@
 //! One step in one pass: what is the same for every kind of step.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -8,6 +8,7 @@ use trimtab_controller::{
     Error,
     internal::{PassExt, empty_preview},
 };
+use trimtab_core::{Object, ObjectKey};
 use trimtab_runtime::internal::SharedMemory;
 
 use crate::{
@@ -33,6 +34,8 @@ pub(crate) struct State {
 pub(crate) struct Memory {
     pub(crate) dry_runs: SharedMemory,
     pub(crate) external: super::external::Memory,
+    /// What was applied to each child whose change a paced rollout holds back.
+    pub(super) applied: Mutex<HashMap<ObjectKey, Object>>,
 }
 
 /// `is_provisional` is whether the outcome of an earlier step is.
@@ -53,11 +56,20 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
         })?;
         is_applied = true;
         let Converged { done, readiness, held } = converged;
+        // To wait for its turn says nothing about the parent, so the step stays ready.
+        let is_held_back = cx.notes().is_held_back;
+        let readiness = match readiness {
+            Err(wait) if wait.is_wait() && is_held_back && node.is_action() => Ok(()),
+            readiness => readiness,
+        };
+        if held.is_some() && readiness.is_ok() {
+            cx.pass().set_held_by_hook(&node.name);
+        }
         let (parent, now) = (cx.pass().parent(), Instant::now());
         let has_changed = done.has_changes() || cx.notes().has_changed;
         let readiness = state.deadlines.lock().limit(node, parent, readiness, has_changed, now);
         Error::join(held.into_iter().chain(readiness.err())).map_or(Ok(()), Err)?;
-        kind.on_success(cx, &done).await
+        if is_held_back { Ok(()) } else { kind.on_success(cx, &done).await }
     };
     let result = match result.await {
         Err(error) if is_failure(&error) => {
@@ -81,6 +93,7 @@ async fn preview<P: Parent, D: Send + 'static>(
     let mut wanted = Wanted::default();
     let mut preview = empty_preview(cx.pass().parent().key(), &node.name);
     preview.provisional = is_provisional;
+    preview.operation_impact = node.operation_impact;
     let (state, is_provisional) = match kind.preview(cx, &mut wanted, &mut preview).await {
         Ok(is_steady) => {
             (StepState::Ready, !is_steady || preview.provisional || cx.notes().has_performed)

@@ -37,6 +37,7 @@ pub(crate) struct Rules {
     pub(crate) objects: Selector,
     pub(crate) namespaces: Option<Selector>,
     pub(crate) ignores_failures: bool,
+    pub(crate) warns_of_restarts: bool,
     validators: Vec<Arc<Validator>>,
     defaulters: Vec<Arc<Defaulter>>,
 }
@@ -44,7 +45,15 @@ pub(crate) struct Rules {
 impl Rules {
     pub(crate) fn new(kind: Kind) -> Self {
         let (objects, namespaces, ignores_failures, validators, defaulters) = Default::default();
-        Self { kind, objects, namespaces, ignores_failures, validators, defaulters }
+        Self {
+            kind,
+            objects,
+            namespaces,
+            ignores_failures,
+            warns_of_restarts: false,
+            validators,
+            defaulters,
+        }
     }
 
     pub(crate) fn add_validator<K: DeserializeOwned>(
@@ -94,6 +103,10 @@ impl Rules {
 
     pub(crate) fn path(&self, phase: Phase) -> String {
         format!("/{}/{}", if phase == Phase::Mutate { "mutate" } else { "validate" }, self.name())
+    }
+
+    pub(crate) fn restarts_path(&self) -> Option<String> {
+        self.warns_of_restarts.then(|| format!("/restarts/{}", self.name()))
     }
 
     pub(crate) fn admit(&self, phase: Phase, request: &Request) -> Verdict {

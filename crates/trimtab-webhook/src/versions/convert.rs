@@ -7,7 +7,7 @@ use kube::{CustomResourceExt, ResourceExt, core::crd::merge_crds};
 use serde::Serialize;
 use serde_json::{Value, json};
 use trimtab_controller::{Error, Result, Typed};
-use trimtab_core::ObjectKey;
+use trimtab_core::{Object, ObjectKey};
 use trimtab_runtime::Kind;
 
 use super::schema::{Placeholders, common, drop_nulls, fill};
@@ -118,6 +118,12 @@ impl Versions {
             object = call(&to.from_stored, &object, &self.stored, &to.version)?;
         }
         Ok(object)
+    }
+
+    pub(crate) fn to_stored(&self, object: Object) -> Result<Object> {
+        let key = object.key().clone();
+        let converted = self.convert(object.into_value(), self.stored.api_version());
+        Ok(Object::new(converted.map_err(|problem| Error::permanent(problem).context(key))?)?)
     }
 }
 

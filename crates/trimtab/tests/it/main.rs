@@ -34,5 +34,6 @@ mod status;
 mod sweep;
 mod teardown;
 mod throttling;
+mod upgrading;
 mod webapp;
 mod world;

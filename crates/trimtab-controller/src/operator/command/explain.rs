@@ -1,10 +1,10 @@
 //! `explain`.
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use trimtab_core::internal::text::escape_in_json;
 
 use super::{
-    InstallationArg,
+    Format, InstallationArg,
     logging::{self, LogFormat},
     print,
 };
@@ -26,12 +26,6 @@ pub(super) struct ExplainArgs {
     graph: bool,
     #[command(flatten)]
     installation: InstallationArg,
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 impl Operator {

@@ -15,10 +15,7 @@ use kube::core::Selector;
 use trimtab_core::internal::text::printable;
 use trimtab_runtime::parse_selector;
 
-use self::{
-    explain::ExplainArgs, logging::LogFormat, manifests::ManifestsArgs, plan::print_plan,
-    run::RunArgs,
-};
+use self::{explain::ExplainArgs, manifests::ManifestsArgs, plan::PlanArgs, run::RunArgs};
 use super::Operator;
 
 const FAILED: u8 = 2;
@@ -41,17 +38,18 @@ struct Main {
 enum Command {
     /// Reconcile until SIGTERM or Ctrl-C
     Run(RunArgs),
-    /// Show what this build would change; exits 0 for nothing, 1 for changes, 2 for an error
-    Plan {
-        /// Only this parent: NAME or NAMESPACE/NAME
-        parent: Option<String>,
-        #[command(flatten)]
-        scope: ScopeArgs,
-    },
+    /// Show what this build would change; exits 0 for nothing, 1 for changes, 2 for an error, 3 for --fail-on
+    Plan(PlanArgs),
     /// Say why a parent is not ready; exits 0 if it is, 1 if it is not, 2 for an error
     Explain(ExplainArgs),
     /// Print the CRDs, a ServiceAccount, its RBAC and, with --image, a Deployment
     Manifests(ManifestsArgs),
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
 }
 
 #[derive(Debug, Args)]
@@ -129,10 +127,7 @@ impl Operator {
     async fn dispatch(self, args: OperatorArgs, words: &[&str]) -> u8 {
         let result = match args.command {
             Command::Run(args) => self.run_command(args).await,
-            Command::Plan { parent, scope } => {
-                logging::start(LogFormat::Text, "warn", None);
-                self.scoped(scope).plan(parent.as_deref()).await.and_then(print_plan)
-            }
+            Command::Plan(args) => self.plan_command(args).await,
             Command::Explain(args) => self.explain_command(args).await,
             Command::Manifests(args) => self.manifests_command(args, words),
         };

@@ -10,7 +10,7 @@ use super::{
     ScopeArgs, WEBHOOKS,
     logging::{self, LogFormat},
 };
-use crate::{Error, Operator, Result, server::WebhookFlags};
+use crate::{Error, Operator, Result, rollout::Budget, server::WebhookFlags};
 
 #[derive(Debug, Args)]
 pub(super) struct RunArgs {
@@ -34,6 +34,12 @@ pub(super) struct RunArgs {
     /// Where the Lease is [default: the client's namespace]
     #[arg(long, env = "TRIMTAB_LEASE_NAMESPACE")]
     lease_namespace: Option<String>,
+    /// Pace the restarts that this build causes: so many parents at a time, or a share such as 10%
+    #[arg(long, env = "TRIMTAB_MAX_RESTARTING", value_name = "N|N%", value_parser = parse_budget)]
+    max_restarting: Option<Budget>,
+    /// How long a parent has to become ready after such a restart [default: 10m]
+    #[arg(long, env = "TRIMTAB_RESTART_DEADLINE", value_parser = humantime::parse_duration)]
+    restart_deadline: Option<Duration>,
     /// How to write the log; RUST_LOG sets its level
     #[arg(long, env = "TRIMTAB_LOG_FORMAT", value_enum, default_value = "text")]
     log_format: LogFormat,
@@ -82,6 +88,8 @@ impl Operator {
         operator.elect = args.leader_elect.unwrap_or(operator.elect);
         operator.lease_duration = args.lease_duration.unwrap_or(operator.lease_duration);
         operator.lease_namespace = args.lease_namespace.or(operator.lease_namespace);
+        operator.budget = args.max_restarting.or(operator.budget);
+        operator.restart_deadline = args.restart_deadline.unwrap_or(operator.restart_deadline);
         operator.webhook_flags = WebhookFlags {
             listen: args.webhook_listen,
             url: args.webhook_url,
@@ -99,6 +107,14 @@ impl Operator {
         }
         operator.run(signal()?).await.map(|()| 0)
     }
+}
+
+fn parse_budget(text: &str) -> Result<Budget, &'static str> {
+    let budget = match text.strip_suffix('%') {
+        Some(percent) => percent.parse().map(Budget::Percent),
+        None => text.parse().map(Budget::Parents),
+    };
+    budget.ok().filter(|it| it.is_valid()).ok_or("write a number from 1 up, or 1% to 100%")
 }
 
 #[cfg(unix)]

@@ -18,6 +18,7 @@ use crate::{
         report::require_ready,
     },
     external::inventory::{Inventory, Record},
+    pass::pacing,
 };
 
 /// How soon a thing that is not ready is looked at again.
@@ -110,8 +111,12 @@ impl<P: Parent, D: Send + 'static, E: External<P, D>> Work<'_, P, D, E> {
             }
             _ => {}
         }
+        cx.declare_impact(&mut update);
         if cx.is_preview() {
             self.report(update);
+            return Ok(Some(live));
+        }
+        if !is_new && pacing::holds_back(cx, &update) {
             return Ok(Some(live));
         }
 

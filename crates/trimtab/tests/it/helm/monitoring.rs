@@ -61,7 +61,8 @@ async fn prometheus_has_each_series_and_a_receiver_each_span_without_the_passwor
         (Desk::for_valkey().await, receive_traces().await);
     let endpoint =
         json!({"name": "OTEL_EXPORTER_OTLP_ENDPOINT", "value": format!("http://{receiver}")});
-    desk.write("values.json", json!({"env": [endpoint]}).to_string());
+    let pacing = json!({"name": "TRIMTAB_MAX_RESTARTING", "value": "1"});
+    desk.write("values.json", json!({"env": [endpoint, pacing]}).to_string());
     desk.helm("install valkey chart -f values.json").await.unwrap();
     let (world, operator) = (&desk.world, desk.run_operator(webhooks).await);
     let probes = operator.probes().await;

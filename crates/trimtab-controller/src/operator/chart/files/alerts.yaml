@@ -25,6 +25,12 @@ groups:
     labels: {severity: warning, operator: "@CHART@"}
     annotations:
       summary: "For an hour, some of kind {{ $labels.controller }} have not been ready. Run `@CHART@ explain NAME`."
+  - alert: OperatorRolloutStopped
+    expr: sum by (job, namespace) (trimtab_rollout_parents{job="@NAME@-metrics",state="failed"}) > 0
+    for: 1m
+    labels: {severity: warning, operator: "@CHART@"}
+    annotations:
+      summary: "A parent is not ready after its restart, so the rollout has stopped. The event RolloutStopped names it."
   - alert: OperatorPanics
     expr: sum by (job, namespace, controller) (increase(controller_runtime_reconcile_panics_total{job="@NAME@-metrics"}[30m])) > 0
     labels: {severity: warning, operator: "@CHART@"}

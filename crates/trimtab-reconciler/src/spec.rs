@@ -6,7 +6,7 @@ use k8s_openapi::api::{
 };
 use kube::api::DynamicObject;
 use trimtab_controller::{Result, Typed, internal::policy_rule};
-use trimtab_core::{Change, Impact, Lifetime, Mode, Readiness};
+use trimtab_core::{Action, Change, Impact, Lifetime, Mode, Readiness};
 use trimtab_runtime::{Depth, Kind};
 
 use crate::{
@@ -325,7 +325,11 @@ impl<P: Parent, D: Send + 'static, K: Child> StepSpec<P, D, K> {
         F: Fn(Context<P, D>, K) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<K>> + Send,
     {
-        self.create_once().revised_by(Generator(generator, PhantomData), true)
+        // Nothing can make the same content again.
+        let is_lost = |change: &Change| change.action() == Action::Delete;
+        self.impact_if(Impact::Destroy, is_lost)
+            .create_once()
+            .revised_by(Generator(generator, PhantomData), true)
     }
 
     /// Sets fields of the parent's status from the step's live children, ready or not, at the end

@@ -33,6 +33,9 @@ async fn a_restart_or_a_loss_exits_with_3_before_any_write() -> Result<()> {
             && shell.live("pvc/data")?["metadata"]["deletionTimestamp"].is_null()
     );
     assert_eq!(shell.live("deploy/web")?["metadata"]["generation"], 1);
+    // The apply would take over what kubectl has added to the template, and remove it.
+    shell.here_reading("apply -f -", &deployment("web", "hostname: theirs"))?;
+    shell.run(&line("plan", "restart"), &web)?.expect(3, &refusal);
     shell
         .run(&line("plan", "reboot"), &web)?
         .expect(2, "write restart, destroy or restart,destroy");

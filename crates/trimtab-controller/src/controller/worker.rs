@@ -241,7 +241,10 @@ impl<R: Reconcile> Worker<R> {
     }
 
     async fn previews(&self, pass: &Pass, guard: impl Send + 'static) -> Vec<Preview> {
-        let result = self.call(pass, Arc::default(), guard).await;
+        let result = match is_paused(pass.parent()) {
+            true => Err(Error::wait("it is paused, so its changes are not previewed")),
+            false => self.call(pass, Arc::default(), guard).await,
+        };
         let Notes { mut previews, operations, .. } = std::mem::take(&mut *pass.0.notes.lock());
         let stop = result.err().filter(|_| previews.iter().all(|preview| preview.stop.is_none()));
         previews.push(Preview { stop, ..empty_preview(pass.parent().key(), "") });

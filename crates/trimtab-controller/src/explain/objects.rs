@@ -70,8 +70,10 @@ impl Inquiry<'_> {
     async fn workload(&self, workload: &Object) -> Result<Vec<Cause>> {
         let refused = workload.condition("ReplicaFailure").filter(|it| it["status"] == "True");
         let refused = refused.map(|it| Cause::new(text_of(&it["reason"]), text_of(&it["message"])));
-        let pods = self.unready(&self.pods_of(workload).await?).await;
-        Ok(refused.into_iter().chain(pods).collect())
+        let pods = self.pods_of(workload).await?;
+        let unready = self.unready(&pods).await;
+        let stuck = pods.iter().filter_map(|pod| never_replaced(workload, pod)).take(NAMED);
+        Ok(refused.into_iter().chain(unready).chain(stuck).collect())
     }
 
     async fn pods_of(&self, workload: &Object) -> Result<Vec<Object>> {
@@ -133,6 +135,18 @@ impl Inquiry<'_> {
         }
         Ok(causes)
     }
+}
+
+/// A StatefulSet waits for its Pods to be ready before it replaces one, even that very one.
+fn never_replaced(set: &Object, pod: &Object) -> Option<Cause> {
+    let latest = set.value()["status"]["updateRevision"].as_str()?;
+    let is_stuck = set.value()["spec"]["updateStrategy"]["type"] == "RollingUpdate"
+        && pod.label("controller-revision-hash") != Some(latest)
+        && pod.condition("Ready").is_none_or(|ready| ready["status"] != "True")
+        && !pod.is_terminating();
+    let message = "it has an earlier template, and is not replaced while it is not ready";
+    let remedy = format!("if the latest template mends it: {}", kubectl("delete", pod.key()));
+    is_stuck.then(|| Cause::new("Outdated", message).about(pod.key()).remedy(remedy))
 }
 
 pub(super) fn missing(key: &ObjectKey) -> Cause {

@@ -169,8 +169,10 @@ impl Operator {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| self.name.to_string());
         let cache = Cache::new(cluster.clone(), self.scope.clone());
         let selected = (cluster.clone(), cache.clone(), self.selector.clone());
-        let paced = declared.outlines.iter().filter(|outline| !outline.steps.is_empty());
-        let paced = Vec::from_iter(paced.map(|outline| outline.kind.clone()));
+        let mut paced = declared.with_conditions.clone();
+        paced.retain(|kind| {
+            declared.outlines.iter().any(|it| it.kind == *kind && !it.steps.is_empty())
+        });
         let env = Env {
             operator: self.name.clone(),
             instance: format!("{host}_{:016x}", fastrand::u64(..)).into(),

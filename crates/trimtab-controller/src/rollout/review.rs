@@ -1,6 +1,6 @@
 //! Finds out from a parent's previews what its passes hold back, and whether a user has edited it.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use trimtab_core::{
     Action, Change, Impact,
@@ -11,6 +11,8 @@ use trimtab_core::{
 };
 
 use crate::{Preview, outline::StepOutline};
+
+const WORKLOADS: [&str; 3] = ["DaemonSet", "Deployment", "StatefulSet"];
 
 /// A change or an operation that a paced rollout can hold back.
 pub struct Pending {
@@ -24,15 +26,9 @@ pub struct Pending {
 }
 
 impl Pending {
-    /// `None` for a repair. A missing child may have been deleted by someone, so it is created too,
-    /// unless it runs once and may take its workload for upgraded.
+    /// `None` for a repair.
     pub fn change(change: &Change) -> Option<Self> {
-        let runs_once = matches!(change.key().group_kind(), ("batch", "Job") | ("", "Pod"));
-        let can_wait = match change.action() {
-            Action::Unchanged => false,
-            Action::Create => runs_once,
-            _ => !is_repair(change),
-        };
+        let can_wait = change.action() != Action::Unchanged && !is_repair(change);
         can_wait.then(|| Self {
             target: change.key().to_string(),
             intent: intent(change),
@@ -50,30 +46,18 @@ impl Pending {
             is_disruptive: impact != Impact::InPlace,
         }
     }
-
-    fn id(&self) -> (String, String) {
-        (self.target.clone(), self.intent.clone())
-    }
-}
-
-/// The target and the intent of what previews have found.
-#[derive(Default)]
-struct Findings {
-    disruptive: HashSet<(String, String)>,
-    /// What happens in place, and belongs with something disruptive.
-    tied: HashSet<(String, String)>,
-    /// The hash of what the last of them has read.
-    inputs: u64,
 }
 
 #[derive(Default)]
 pub(super) struct Review {
-    /// From the previews that have reached every step. The build is the same since, so anything
-    /// new has another cause.
-    baseline: Option<Findings>,
+    /// The intent for each target, from the previews that have reached every step. The build is
+    /// the same since, so any other intent has another cause.
+    known: Option<HashMap<String, String>>,
+    /// The hash of what the last of those has read, unless a pass has written something since.
+    inputs: Option<u64>,
     /// A target stays here when drift makes its change look harmless, as a scaling to zero does.
     held: HashSet<String>,
-    /// The targets that were tied, and have changed for another cause than the build.
+    /// The targets whose change is in place, and has another cause than the build.
     released: HashSet<String>,
 }
 
@@ -87,65 +71,83 @@ impl Review {
         inputs: u64,
     ) -> Option<HashSet<String>> {
         let found = find(previews, steps);
-        if let Some(baseline) = &self.baseline {
-            // A builder that gives something else each time must not pass for an edit.
-            if inputs != baseline.inputs && !found.disruptive.is_subset(&baseline.disruptive) {
-                return None;
-            }
-            let new = found.tied.difference(&baseline.tied);
-            let new = new.filter(|id| !baseline.disruptive.contains(*id));
-            self.released.extend(new.map(|(target, _)| target.clone()));
+        let is_new = |pending: &&Pending| {
+            self.known.as_ref().is_some_and(|it| it.get(&pending.target) != Some(&pending.intent))
+        };
+        let (disruptive, in_place): (Vec<_>, Vec<_>) =
+            found.iter().filter(is_new).partition(|pending| pending.is_disruptive);
+        // A builder that gives something else each time must not pass for an edit.
+        if !disruptive.is_empty() && self.inputs.is_some_and(|earlier| earlier != inputs) {
+            return None;
         }
-        self.held.extend(found.tied.iter().chain(&found.disruptive).map(|it| it.0.clone()));
+        self.released.extend(in_place.into_iter().map(|pending| pending.target.clone()));
+        self.held.extend(found.iter().map(|pending| pending.target.clone()));
         if previews.iter().all(|preview| preview.stop.is_none()) {
-            let baseline = self.baseline.get_or_insert_default();
-            baseline.disruptive.extend(found.disruptive);
-            baseline.tied.extend(found.tied);
-            baseline.inputs = inputs;
+            let intents = found.into_iter().map(|pending| (pending.target, pending.intent));
+            self.known.get_or_insert_default().extend(intents);
+            self.inputs = Some(inputs);
         }
         Some(&self.held - &self.released)
     }
 
-    /// A preview cannot foresee the uid or the generated content of what a pass has now created.
-    pub(super) fn drop_baseline(&mut self) {
-        self.baseline = None;
+    /// What a pass has written may be an input of its own. And no preview could foresee the uid or
+    /// the generated content of what it has created.
+    pub(super) fn note_write(&mut self, change: &Change) {
+        self.inputs = None;
+        self.known.take_if(|_| change.action() == Action::Create);
     }
 }
 
-fn find(previews: &[Preview], steps: &[StepOutline]) -> Findings {
-    let (mut all, mut workloads) = (Vec::new(), Vec::new());
+/// What is disruptive, and what happens in place but belongs with that.
+fn find(previews: &[Preview], steps: &[StepOutline]) -> Vec<Pending> {
+    let changes = previews.iter().flat_map(|preview| preview.plan.changed());
+    let disruptive =
+        Vec::from_iter(changes.filter(|it| it.impact() != Impact::InPlace && !is_repair(it)));
+    // The successor of a child that is renamed is what may fail, so it belongs to the same turn.
+    let is_successor = |new: &Change| {
+        let is_predecessor = |old: &&Change| {
+            old.action() == Action::Delete && old.key().group_kind() == new.key().group_kind()
+        };
+        new.action() == Action::Create && disruptive.iter().any(is_predecessor)
+    };
+    // Any other missing child may have been deleted by someone, unless it is one that runs once.
+    let can_wait = |change: &&Change| {
+        change.action() != Action::Create
+            || is_successor(change)
+            || matches!(change.key().group_kind(), ("batch", "Job") | ("", "Pod"))
+    };
+    let is_read = |config: &Change| {
+        disruptive.iter().filter_map(|it| it.live()).any(|it| reads_config(it, config.key()))
+    };
+
+    let (mut all, mut risky) = (Vec::new(), BTreeSet::new());
     for preview in previews {
         let step = steps.iter().position(|step| step.name == preview.step);
-        for (change, pending) in
-            preview.plan.changed().filter_map(|it| Some((it, Pending::change(it)?)))
-        {
-            workloads.extend(change.live().filter(|_| pending.is_disruptive));
-            all.push((step, Some(change.key()), pending));
+        for change in preview.plan.changed().filter(can_wait) {
+            all.extend(Pending::change(change).map(|pending| (step, is_read(change), pending)));
+            risky.extend(step.filter(|_| is_successor(change)));
         }
-        for description in
-            preview.operations.iter().filter(|_| step.is_some_and(|at| steps[at].is_action))
-        {
+        let Some(at) = step else { continue };
+        for description in preview.operations.iter().filter(|_| steps[at].is_action) {
             let pending = Pending::operation(&preview.step, description, preview.operation_impact);
-            all.push((step, None, pending));
+            all.push((step, false, pending));
         }
+        // A workload that cannot be planned now may restart later, with what was changed for it.
+        let has_workload = steps[at].makes.iter().any(|kind| WORKLOADS.contains(&kind.as_str()));
+        let is_unknown = preview.stop.is_some() && preview.plan.entries().is_empty();
+        risky.extend((has_workload && is_unknown).then_some(at));
     }
-    let disruptive = all.iter().filter(|(.., pending)| pending.is_disruptive);
-    let tied = tied_steps(steps, disruptive.filter_map(|(step, ..)| *step).collect());
-    let mut found = Findings::default();
-    for (step, key, pending) in all {
-        let is_read = key.is_some_and(|key| workloads.iter().any(|it| reads_config(it, key)));
-        if pending.is_disruptive {
-            found.disruptive.insert(pending.id());
-        } else if is_read || step.is_some_and(|step| tied.contains(&step)) {
-            found.tied.insert(pending.id());
-        }
-    }
-    found
+    risky.extend(all.iter().filter(|(.., it)| it.is_disruptive).filter_map(|(step, ..)| *step));
+    let tied = tied_steps(steps, risky);
+    all.retain(|(step, is_read, pending)| {
+        pending.is_disruptive || *is_read || step.is_some_and(|step| tied.contains(&step))
+    });
+    all.into_iter().map(|(.., pending)| pending).collect()
 }
 
-/// The `disruptive` steps, those that prepare for them, and those that wait until they are ready.
-fn tied_steps(steps: &[StepOutline], disruptive: BTreeSet<usize>) -> BTreeSet<usize> {
-    let (mut earlier, mut later) = (disruptive.clone(), disruptive);
+/// The `risky` steps, those that prepare for them, and those that wait until they are ready.
+fn tied_steps(steps: &[StepOutline], risky: BTreeSet<usize>) -> BTreeSet<usize> {
+    let (mut earlier, mut later) = (risky.clone(), risky);
     for (at, step) in steps.iter().enumerate().rev() {
         if earlier.contains(&at) {
             earlier.extend(step.after.iter().chain(&step.after_applied));

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
-use trimtab_core::{Action, Object, ObjectKey, internal::text::some_of};
+use trimtab_core::{Object, ObjectKey, internal::text::some_of};
 
 use super::{
     Rollout,
@@ -19,6 +19,9 @@ use crate::{
 };
 
 const REMEDY: &str = "run the earlier build or a fixed one, or repair, pause or delete that parent";
+
+/// A builder that gives something else each time would otherwise never let the passes end.
+const MOST_FOLLOW_UPS: u32 = 3;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -43,6 +46,8 @@ pub(crate) struct Turn {
     after_restart: Option<Stage>,
     was_ready: bool,
     review: Review,
+    /// How many paced passes in a row have written something.
+    writing_passes: u32,
 }
 
 impl Turn {
@@ -54,7 +59,16 @@ impl Turn {
             _ => Stage::Paced,
         };
         let (key, was_ready, review) = (parent.key().clone(), was_ready(parent), Review::default());
-        Self { rollout, key, wake, stage, after_restart: None, was_ready, review }
+        Self {
+            rollout,
+            key,
+            wake,
+            stage,
+            after_restart: None,
+            was_ready,
+            review,
+            writing_passes: 0,
+        }
     }
 
     /// The parent has gone.
@@ -134,15 +148,16 @@ impl Turn {
     }
 
     fn wait(&mut self, pass: &Pass, error: Option<&Error>) -> Option<NewCondition> {
-        let (held, has_created) = {
+        let (held, has_written) = {
             let Notes { held_back, changes, .. } = &*pass.0.notes.lock();
+            changes.iter().for_each(|(_, change)| self.review.note_write(change));
             let all = held_back.iter().map(|pending| pending.description.clone());
-            let has_created = changes.iter().any(|(_, it)| it.action() == Action::Create);
-            (some_of(all, held_back.len()), has_created)
+            (some_of(all, held_back.len()), !changes.is_empty())
         };
         self.was_ready |= error.is_none();
-        if has_created {
-            self.review.drop_baseline();
+        // Only a preview after these writes lets a later edit be told from the build.
+        self.writing_passes = if has_written { self.writing_passes.saturating_add(1) } else { 0 };
+        if (1..=MOST_FOLLOW_UPS).contains(&self.writing_passes) {
             pass.requeue_after(Duration::ZERO);
         }
         if held.is_empty() {

@@ -45,7 +45,7 @@ pub async fn run() -> Result<()> {
     println!("\n2. `plan --fail-on destroy` of the next build, which has a fault:\n");
     let args = CommandLine::try_parse_from(["webapp", "plan", "--fail-on=destroy"])?.operator;
     ensure!(
-        operator(&tap, BAD).execute(args, &[]).await == ExitCode::from(1),
+        tokio::spawn(operator(&tap, BAD).execute(args, &[])).await? == ExitCode::from(1),
         "plan did not exit with 1"
     );
     let previews = operator(&tap, BAD).plan(None).await.map_err(Error::msg)?;

@@ -49,6 +49,9 @@ impl<P: Parent, D: Send + 'static, S: Step<P, D>> StepKind<P, D> for ChildStep<P
             }
             let held = Error::join(holds(cx, &plan));
             let uncreated = pacing::hold_back(cx, &mut plan).await?;
+            // Until a successor is created, later steps see the children that it will replace.
+            let replaced = plan.with(Action::Delete).filter(|_| !uncreated.is_empty());
+            let replaced = Vec::from_iter(replaced.filter_map(Change::live).cloned());
             let unfinished = self.revise(cx, &mut plan).await;
             record_edits(cx, &plan, wanted);
 
@@ -63,7 +66,8 @@ impl<P: Parent, D: Send + 'static, S: Step<P, D>> StepKind<P, D> for ChildStep<P
             };
             done.retain(|change| change.desired().is_some());
             live.extend(stored(&done));
-            publish(cx, desired.iter().filter_map(|key| live.get(key).cloned()).collect(), wanted);
+            let children = desired.iter().filter_map(|key| live.get(key).cloned());
+            publish(cx, children.chain(replaced).collect(), wanted);
 
             let mut states = Vec::new();
             for key in desired.iter().filter(|key| !uncreated.contains(key)) {

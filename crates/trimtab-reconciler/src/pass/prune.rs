@@ -31,10 +31,7 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
     if plan.has_changes() {
         spare(&cx.convergence(|_| true), &mut plan).await?;
     }
-    for change in plan.entries_mut() {
-        let step = change.live().and_then(|child| cx.graph().step_of(child));
-        cx.graph().declare_impact(step, change);
-    }
+    declare_impacts(cx, &mut plan);
     let mut things = records::all(cx)?;
     things.retain(|(_, thing)| pruning.drops(thing));
     if cx.is_preview() {
@@ -59,6 +56,14 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
         delete(cx, callbacks, children).await?;
     }
     records::remove_all(cx, callbacks, &things, &mut plan).await
+}
+
+/// Gives each delete the impact that the child's step has declared.
+pub(super) fn declare_impacts<P: Parent, D: Send + 'static>(cx: &Context<P, D>, plan: &mut Plan) {
+    for change in plan.entries_mut() {
+        let step = change.live().and_then(|child| cx.graph().step_of(child));
+        cx.graph().declare_impact(step, change);
+    }
 }
 
 /// Names the objects that no step desires and that stay because they are not provably ours. The

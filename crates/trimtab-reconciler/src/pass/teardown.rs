@@ -27,6 +27,7 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
     }
     if cx.is_preview() {
         let mut plan = deletes_left(cx).await?;
+        prune::declare_impacts(cx, &mut plan);
         let removed = records::remove_all(cx, callbacks, &things, &mut plan).await;
         prune::preview(cx, TEARDOWN, plan, true);
         return removed;

@@ -1,9 +1,9 @@
 use std::collections::HashSet;
 
 use trimtab_core::{
-    Answer, Change, Claim, Desired, Mode, Object, Plan, Preparation, classify,
+    Action, Answer, Change, Claim, Desired, Mode, Object, Plan, Preparation, classify,
     internal::{
-        changes::adopt,
+        changes::{adopt, record_stored},
         deletion::{contains, is_container},
         handover::{MANIFEST_MANAGERS, has_manager},
         ownership::{has_applied_unmarked, is_restored, with_former_reference},
@@ -151,6 +151,15 @@ impl Convergence {
             }
             self.note_takeover(change);
         }
+        // Only the server can say whether such a forced update restarts a workload.
+        let is_unanswered = |change: &&mut Change| {
+            asks && change.action() == Action::Update
+                && change.key().group == "apps"
+                && change.outcome().is_none()
+                && refusals.iter().all(|(refused, _)| refused != change.key())
+        };
+        let forced = plan.entries_mut().iter_mut().filter(is_unanswered);
+        all(forced.map(|change| self.find_outcome(change)).collect()).await?;
         if self.policy.depth == Depth::Preview {
             refusals.extend(dry_run::creates(&self.cluster, &plan).await?);
         }
@@ -168,6 +177,18 @@ impl Convergence {
         all(restored.map(|change| dry_run::note_restored_fields(&self.cluster, change)).collect())
             .await?;
         Ok(plan)
+    }
+
+    async fn find_outcome(&self, change: &mut Change) -> Result<()> {
+        let Some((desired, live)) = change.desired().zip(change.live()) else { return Ok(()) };
+        let served = self.cluster.require(&desired.object().into()).await?;
+        let former = self.former_managers(live, change.adopts());
+        let answer = Box::pin(dry_run::update(&self.cluster, &served, desired, live, &former));
+        if let Answer::Stored(stored) = answer.await? {
+            record_stored(change, stored);
+            change.force();
+        }
+        Ok(())
     }
 
     /// The change for an object whose live form cannot be read, which is taken for a create.

@@ -160,6 +160,23 @@ async fn a_quota_that_refuses_the_pod_of_a_stateful_set() {
 }
 
 #[tokio::test]
+async fn a_broken_pod_that_a_stateful_set_does_not_replace() {
+    let world = World::new().await;
+    world.cluster.node().fail(&world.namespace, "k-");
+    let reconciler = || {
+        let pod = |kiln: &Kiln| json!({"terminationGracePeriodSeconds": kiln.spec.note.len()});
+        let mut kilns = Reconciler::new();
+        kilns.add(step("server", move |kiln: &Kiln| workload::<StatefulSet>(pod(kiln))));
+        kilns
+    };
+    is_stuck(&world, reconciler, &["CrashLoopBackOff"]).await;
+    world.set_note("mended").await;
+    let _running = world.start(reconciler()).await;
+    let lines = ["Pod k-0: it has an earlier template", "kubectl delete -n test-", "pod/k-0"];
+    explains(&world, || world.operator().with(reconciler()), &lines).await;
+}
+
+#[tokio::test]
 async fn a_missing_input() {
     let reconciler = || {
         let copy =

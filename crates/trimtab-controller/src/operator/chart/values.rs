@@ -108,7 +108,7 @@ pub(super) fn all(
             "env",
             "Such as [{name: RUST_LOG, value: debug}]. Each flag has a TRIMTAB_ variable.",
             none.clone(),
-            objects.clone(),
+            json!({"type": "array", "items": {"type": "object", "properties": {"value": string}}}),
         ),
         ("envFrom", "", none.clone(), objects.clone()),
         ("volumes", "", none.clone(), objects.clone()),

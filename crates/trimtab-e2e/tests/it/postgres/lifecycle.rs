@@ -85,8 +85,8 @@ async fn it_logs_in_repairs_rotates_rests_and_drops_in_order_and_shows_no_passwo
     world.user.delete().await?;
     let planned = plan(world.client()).await?;
     assert!(
-        planned.contains("delete Database shop on main\n")
-            && planned.contains("delete Role shop on main\n"),
+        planned.contains("delete Database shop on main (may destroy data)\n")
+            && planned.contains("delete Role shop on main (may destroy data)\n"),
         "{planned}"
     );
     world.restart();

@@ -273,3 +273,51 @@ async fn a_declared_impact_is_planned_and_paced() {
         .await;
     world.reports::<WebApp>("b", ROLLOUT, "Failed").await;
 }
+
+#[tokio::test]
+async fn a_renamed_workload_is_created_only_in_its_turn() {
+    let named = |name: &'static str| {
+        let server = move |cx: Context<WebApp>| async move {
+            let metadata = cx.metadata(&format!("-{name}"));
+            Result::Ok(Deployment { metadata, ..workload(cx.parent(), name) })
+        };
+        let mut steps = Reconciler::new();
+        let server = steps.add(step("server", server));
+        let address = move |cx: Context<WebApp>| async move {
+            let server = cx.child(server).await?.metadata.name.unwrap();
+            Result::Ok(ConfigMap { metadata: cx.metadata(""), ..map("", &server) })
+        };
+        steps.add(step("address", address).after_applied(server));
+        steps
+    };
+    let world = World::new().await;
+    fill(&world, world.operator(), named("old"), &["a", "b"]).await;
+    world.tap.clear();
+    let running = paced(&world, named("bad"), 1).await;
+    world.reports::<WebApp>("b", ROLLOUT, "Stopped").await;
+    world.ready::<WebApp>("b").await;
+    running.stop().await;
+    assert_eq!(restarted(&world), ["a-bad"]);
+    assert!(world.has::<Deployment>("b-old").await);
+    assert_eq!(note(&world.get::<ConfigMap>("b").await), "b-old");
+
+    let _running = paced(&world, named("new"), 600).await;
+    world.until::<ConfigMap>("b", |it| note(it) == "b-new").await;
+    world.gone::<Deployment>("b-old").await;
+}
+
+#[tokio::test]
+async fn the_config_of_a_workload_whose_step_fails_stops_at_the_canary() {
+    let world = World::new().await;
+    fill(&world, world.operator(), build("old"), &["a", "b"]).await;
+    let config = |cx: Context<WebApp>| async move {
+        Result::Ok(ConfigMap { metadata: cx.metadata(""), ..map("", "new") })
+    };
+    let broken = |_: &WebApp| Result::<Deployment>::Err(trimtab::Error::permanent("a fault"));
+    let mut steps = Reconciler::<WebApp>::new();
+    let config = steps.add(step("config", config));
+    steps.add(step("workload", broken).after(config));
+    let _running = paced(&world, steps, 600).await;
+    world.reports::<WebApp>("b", ROLLOUT, "Stopped").await;
+    assert_eq!(world.get::<ConfigMap>("b").await.data.unwrap()["BUILD"], "old");
+}

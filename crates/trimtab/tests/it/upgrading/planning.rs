@@ -165,7 +165,7 @@ async fn a_build_with_a_new_version_is_planned_before_its_crd_is_installed() {
         (&*previews[0].parent.name, previews[0].plan.tally()),
         ("shop", "1 unchanged".into())
     );
-    let error = second().plan(None).await.unwrap_err().to_string();
+    let error = tokio::spawn(second().plan(None)).await.unwrap().unwrap_err().to_string();
     assert!(error.contains("does not serve Redirect"), "{error}");
 }
 

@@ -9,7 +9,7 @@ use trimtab_core::{
     Impact, Object,
     internal::{text::some_of, workloads::items},
 };
-use trimtab_runtime::{Error as RuntimeError, Kind, Runtime, Scope, Store};
+use trimtab_runtime::{Kind, Runtime, Scope, Store};
 
 use super::{Finding, schema::harms};
 use crate::{Install, Operator, Result, env::Env};
@@ -21,11 +21,11 @@ impl Operator {
         for new in manifests.iter().filter(|it| kind.describes(it)) {
             let finding = |message, impact| Finding { object: new.key().clone(), message, impact };
             let harms = match harmed(env, &kind, new).await {
-                Err(error @ RuntimeError::Forbidden { .. }) => {
+                Ok(harms) => harms,
+                Err(error) => {
                     findings.push(finding(format!("not checked: {error}"), None));
                     continue;
                 }
-                harms => harms?,
             };
             for (harm, objects) in harms {
                 let named = some_of(objects.iter().cloned(), objects.len());

@@ -323,9 +323,8 @@ async fn the_command_prints_text_json_and_a_graph() {
     world.create(&webapp(name)).await;
     let check = || async {
         let (code, json) = explain(&[name, "-o", "json"]).await;
-        let cause =
-            serde_json::from_str::<Value>(&json).unwrap()[0]["steps"][1]["causes"][0]["causes"][0]
-                .take();
+        let all: Value = serde_json::from_str(&json).unwrap();
+        let cause = &all[0]["steps"][1]["causes"][0]["causes"][0];
         let is_found =
             cause["object"]["kind"] == "Pod" && cause["causes"][0]["reason"] == "CrashLoopBackOff";
         if is_found { Ok(code) } else { Err(json) }

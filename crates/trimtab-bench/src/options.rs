@@ -17,8 +17,8 @@ pub(crate) struct Options {
     /// How many parents; the row `scale` has ten times as many
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = positive)]
     pub(crate) parents: usize,
-    /// How often each side runs; the row `scale` runs once
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = positive)]
+    /// How often each side runs; the rows `scale` and `shards` run twice at most
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = positive)]
     pub(crate) runs: usize,
     /// Measure only these rows
     #[arg(long, value_name = "ROW", num_args = 1.., value_delimiter = ',')]
@@ -57,8 +57,16 @@ pub(crate) enum Row {
     Latency,
     /// A restart with and without unrelated ConfigMaps and Secrets
     Memory,
-    /// Create and restart with ten times the parents, for trimtab and the floor
+    /// Deleting the parents and their children
+    Delete,
+    /// Create, restart and delete with ten times the parents
     Scale,
+    /// Create, restart and delete of one parent with 100 children, and with 1,000
+    Children,
+    /// A restart with an external step and a webhook
+    External,
+    /// Steady edits of nine times the parents over three processes, one of which is killed
+    Shards,
     /// The first apply of kube-prometheus
     First,
     /// Apply and plan of kube-prometheus where nothing changed
@@ -78,11 +86,16 @@ impl Options {
         self.sides.is_empty() || self.sides.contains(&side)
     }
 
-    /// The chosen ones among `sides`, for all runs. Every other run is in reverse order.
-    pub(crate) fn turns(&self, sides: &[Side]) -> Vec<Side> {
+    /// How often the rows run that take minutes.
+    pub(crate) fn large_runs(&self) -> usize {
+        self.runs.min(2)
+    }
+
+    /// The chosen ones among `sides`, for each run. Every other run is in reverse order.
+    pub(crate) fn turns(&self, runs: usize, sides: &[Side]) -> Vec<Side> {
         let mut order: Vec<_> = sides.iter().copied().filter(|side| self.has_side(*side)).collect();
         let mut turns = Vec::new();
-        for _ in 0..self.runs {
+        for _ in 0..runs {
             turns.extend(&order);
             order.reverse();
         }

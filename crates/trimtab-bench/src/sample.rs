@@ -14,8 +14,21 @@ pub(crate) enum Work {
     BusyEditP99,
     BusyEditMedian,
     CrowdedRestart,
+    Delete,
     LargeCreate,
     LargeRestart,
+    LargeDelete,
+    CreateChildren,
+    RestartChildren,
+    DeleteChildren,
+    LargeCreateChildren,
+    LargeRestartChildren,
+    LargeDeleteChildren,
+    ExternalCreate,
+    ExternalRestart,
+    ShardQueueP99,
+    ShardTakeover,
+    ShardSlowestEdit,
     FirstApply,
     NoopApply,
     NoopPlan,
@@ -32,7 +45,10 @@ pub(crate) enum Work {
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Side {
     Trimtab,
-    KubeRs,
+    /// kube-rs, comparing with a cache before each write.
+    Careful,
+    /// kube-rs, applying every child in every pass.
+    Naive,
     Kubectl,
     /// The minimum writes, or the bare lists.
     Floor,
@@ -42,7 +58,8 @@ impl fmt::Display for Side {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Trimtab => "trimtab",
-            Self::KubeRs => "kube-rs",
+            Self::Careful => "careful kube-rs",
+            Self::Naive => "naive kube-rs",
             Self::Kubectl => "kubectl",
             Self::Floor => "floor",
         })

@@ -1,7 +1,7 @@
 //! The least that any operator has to ask of the server.
 
 use anyhow::Result;
-use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use futures::{StreamExt, TryStreamExt, future::try_join_all, io, stream};
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{ConfigMap, Service},
@@ -9,9 +9,8 @@ use k8s_openapi::api::{
 use kube::{
     Api, Client, Resource,
     api::{ListParams, PatchParams},
-    core::{ListMeta, Request},
+    core::Request,
 };
-use serde::Deserialize;
 use trimtab_examples::webapp::WebApp;
 
 use crate::{
@@ -31,23 +30,11 @@ pub(crate) async fn writes(client: Client, concurrency: u16) -> Result<()> {
     Ok(stream::iter(apps).map(Ok).try_for_each_concurrent(usize::from(concurrency), write).await?)
 }
 
-/// A page of a list, without its items.
-#[derive(Deserialize)]
-struct Page {
-    metadata: ListMeta,
-}
-
-/// Lists the four kinds at once, and keeps nothing. Pages cost the server less than one answer does.
+/// Lists the four kinds at once from the server's watch cache, and throws the bytes away.
 pub(crate) async fn lists(client: Client, progress: Progress) -> Result<()> {
     let list = async |path: String| {
-        let (request, mut params) = (Request::new(path), ListParams::default().limit(250));
-        loop {
-            let page: Page = client.request(request.list(&params)?).await?;
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return anyhow::Ok(());
-            }
-        }
+        let request = Request::new(path).list(&ListParams::default().match_any())?;
+        anyhow::Ok(io::copy_buf(client.request_stream(request).await?, &mut io::sink()).await?)
     };
     let paths = [
         WebApp::url_path(&(), None),

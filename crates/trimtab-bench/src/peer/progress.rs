@@ -8,6 +8,8 @@ use tokio::{
     net::TcpListener,
 };
 
+const SERIES: &str = r#"trimtab_parents{condition="Ready"}"#;
+
 #[derive(Clone, Default)]
 pub(crate) struct Progress(Arc<Mutex<HashSet<String>>>);
 
@@ -19,8 +21,7 @@ impl Progress {
             while let Ok((mut stream, _)) = listener.accept().await {
                 let _ = stream.read(&mut [0; 256]).await;
                 let count = checked.lock().len();
-                let answer =
-                    format!("HTTP/1.0 200 OK\r\n\r\ncontroller_runtime_reconcile_total {count}\n");
+                let answer = format!("HTTP/1.0 200 OK\r\n\r\n{SERIES} {count}\n");
                 let _ = stream.write_all(answer.as_bytes()).await;
             }
         });

@@ -1,4 +1,4 @@
-//! The writes that the hand-written operator and the floor have in common.
+//! What the hand-written operators and the floor have in common.
 
 use std::fmt::Debug;
 
@@ -27,7 +27,12 @@ pub(crate) async fn apply_children(
     Ok(tokio::try_join!(workload, apply(client, params, app, service(app)))?.0)
 }
 
-async fn apply<K>(client: &Client, params: &PatchParams, app: &WebApp, mut child: K) -> Result<K>
+pub(crate) async fn apply<K>(
+    client: &Client,
+    params: &PatchParams,
+    app: &WebApp,
+    mut child: K,
+) -> Result<K>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
     K: Clone + Debug + Serialize + DeserializeOwned,
@@ -68,4 +73,13 @@ pub(crate) async fn apply_status(
     });
     let apps = Api::<WebApp>::namespaced(client.clone(), &app.namespace().unwrap_or_default());
     apps.patch_status(&app.name_any(), params, &Patch::Apply(patch)).await.map(drop)
+}
+
+pub(crate) fn is_rolled_out(workload: &Deployment) -> bool {
+    let wanted = workload.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1);
+    workload.status.as_ref().is_some_and(|status| {
+        let counters = [status.replicas, status.updated_replicas, status.available_replicas];
+        status.observed_generation >= workload.metadata.generation
+            && counters.iter().all(|count| count.unwrap_or(0) == wanted)
+    })
 }

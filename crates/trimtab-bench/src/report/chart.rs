@@ -4,24 +4,25 @@ use super::{Figure, Report};
 use crate::sample::{Side, Work};
 
 const PANELS: [(Work, Figure); 8] = [
-    (Work::Create, Figure::Time),
-    (Work::Create, Figure::Writes),
     (Work::Restart, Figure::Time),
     (Work::Restart, Figure::Memory),
-    (Work::IdleEditP99, Figure::Time),
+    (Work::LargeRestart, Figure::Time),
+    (Work::LargeRestart, Figure::Memory),
+    (Work::Create, Figure::Time),
     (Work::BusyEditP99, Figure::Time),
-    (Work::FirstApply, Figure::Time),
     (Work::NoopApply, Figure::Time),
+    (Work::NoopApply, Figure::Memory),
 ];
+/// The naive operator is left out, since its bars would set the scale.
 const SIDES: [(Side, &str); 4] = [
     (Side::Trimtab, "#0b6e99"),
-    (Side::KubeRs, "#d9822b"),
+    (Side::Careful, "#d9822b"),
     (Side::Kubectl, "#d9822b"),
     (Side::Floor, "#9aa5b1"),
 ];
 const WIDTH: usize = 380;
 const HEIGHT: usize = 104;
-const LONGEST_BAR: f64 = 220.0;
+const LONGEST_BAR: f64 = 185.0;
 
 impl Report {
     pub(crate) fn chart(&self) -> String {
@@ -55,9 +56,9 @@ impl Report {
         let mut svg = format!("<text font-weight=\"bold\">{title}</text>\n");
         for (at, (side, colour, value)) in bars.into_iter().enumerate() {
             let (top, length) = (10 + at * 22, (value / most * LONGEST_BAR).max(1.0));
-            let (line, end, label) = (top + 13, length + 66.0, figure.show(value));
+            let (line, end, label) = (top + 13, length + 108.0, figure.show(value));
             svg += &format!(
-                r#"<text y="{line}">{side}</text><rect x="60" y="{top}" width="{length:.1}" height="17" fill="{colour}"/><text x="{end:.1}" y="{line}">{label}</text>
+                r#"<text y="{line}">{side}</text><rect x="102" y="{top}" width="{length:.1}" height="17" fill="{colour}"/><text x="{end:.1}" y="{line}">{label}</text>
 "#
             );
         }

@@ -13,6 +13,10 @@ use serde::{Deserialize, Serialize};
 use self::figure::{Figure, grouped};
 use crate::{
     options::SCALE,
+    rows::{
+        shards::{SHARD_SCALE, SHARDS},
+        variants::CHILDREN,
+    },
     sample::{Cost, Sample, Side, Work, median},
 };
 
@@ -79,6 +83,9 @@ impl Report {
 
     fn title(&self, work: Work) -> String {
         let (few, many) = (grouped(self.parents as u64), grouped((self.parents * SCALE) as u64));
+        let [some, more, sharded] =
+            [CHILDREN, CHILDREN * SCALE, self.parents * SHARDS * SHARD_SCALE]
+                .map(|count| grouped(count as u64));
         match work {
             Work::Create => format!("Create {few} parents"),
             Work::Restart => format!("Restart on {few} parents"),
@@ -89,6 +96,19 @@ impl Report {
             Work::CrowdedRestart => format!("Restart among {many} unrelated objects"),
             Work::LargeCreate => format!("Create {many} parents"),
             Work::LargeRestart => format!("Restart on {many} parents"),
+            Work::Delete => format!("Delete {few} parents"),
+            Work::LargeDelete => format!("Delete {many} parents"),
+            Work::CreateChildren => format!("Create a parent of {some}"),
+            Work::RestartChildren => format!("Restart on a parent of {some}"),
+            Work::DeleteChildren => format!("Delete a parent of {some}"),
+            Work::LargeCreateChildren => format!("Create a parent of {more}"),
+            Work::LargeRestartChildren => format!("Restart on a parent of {more}"),
+            Work::LargeDeleteChildren => format!("Delete a parent of {more}"),
+            Work::ExternalCreate => format!("Create {few} with external steps and webhooks"),
+            Work::ExternalRestart => format!("Restart on {few} with external steps and webhooks"),
+            Work::ShardQueueP99 => format!("{sharded} parents in shards: in the queue, p99"),
+            Work::ShardTakeover => format!("{sharded} parents in shards: takeover"),
+            Work::ShardSlowestEdit => format!("{sharded} parents in shards: slowest edit"),
             Work::FirstApply => "First apply of kube-prometheus".into(),
             Work::NoopApply => "No-op apply of kube-prometheus".into(),
             Work::NoopPlan => "No-op plan of kube-prometheus".into(),
@@ -109,14 +129,14 @@ mod tests {
     fn only_what_was_measured_is_judged_and_drawn() {
         let mut report = Report { parents: 1000, machine: "an abacus".into(), samples: Vec::new() };
         for (side, seconds) in
-            [(Side::Trimtab, 0.4), (Side::Trimtab, 0.6), (Side::KubeRs, 6.0), (Side::Floor, 0.25)]
+            [(Side::Trimtab, 0.4), (Side::Trimtab, 0.6), (Side::Careful, 6.0), (Side::Floor, 0.2)]
         {
             report.add(Work::Restart, side, seconds, None);
         }
         let (tables, chart) = (report.tables(), report.chart());
         for line in [
-            "| Restart on 1,000 parents | time | 500 ms | kube-rs: 6.00 s | 0.083 | ≤ 0.1 | yes |",
-            "| Restart on 1,000 parents | time | 500 ms | floor: 250 ms | 2.00 | ≤ 1.3 | **no** |",
+            "| Restart on 1,000 parents | time | 500 ms | careful kube-rs: 6.00 s | 0.083 | < 1 | yes |",
+            "| Restart on 1,000 parents | time | 500 ms | floor: 200 ms | 2.50 | ≤ 2 | **no** |",
             "| trimtab | 2 | 500 ms ±20% |",
         ] {
             assert!(tables.contains(line), "{line} is not in\n{tables}");

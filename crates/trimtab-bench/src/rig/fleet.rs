@@ -7,28 +7,68 @@ use std::{
     time::Instant,
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::{Error, Result, anyhow};
 use futures::{StreamExt, TryStreamExt, stream};
 use http::{Method, header::CONTENT_TYPE};
-use kube::{Client, CustomResourceExt, api::WatchEvent};
-use serde::Deserialize;
+use kube::{Client, api::WatchEvent};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::{Value, json};
 use tokio::{
     sync::{Semaphore, watch},
     task::JoinSet,
 };
-use trimtab_examples::webapp::WebApp;
+use trimtab::controller::Install;
+use trimtab_examples::webapp;
 
 use super::ControlPlane;
 
-const PARENTS: &str = "/apis/example.trimtab.dev/v1/namespaces/default/webapps";
-const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
-const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
-const SECRETS: &str = "/api/v1/namespaces/default/secrets";
+/// The path of a kind's group, and its plural.
+#[derive(Clone, Copy)]
+struct Resource(&'static str, &'static str);
+
+const PARENTS: Resource = Resource("/apis/example.trimtab.dev/v1", "webapps");
+const DEPLOYMENTS: Resource = Resource("/apis/apps/v1", "deployments");
+const CONFIG_MAPS: Resource = Resource("/api/v1", "configmaps");
+const SERVICES: Resource = Resource("/api/v1", "services");
+const SECRETS: Resource = Resource("/api/v1", "secrets");
 const CONCURRENCY: usize = 16;
 
+impl Resource {
+    fn within(self, namespace: &str) -> String {
+        format!("{}/namespaces/{namespace}/{}", self.0, self.1)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Shape {
+    /// Each has the example's three children, and they are spread evenly over the namespaces.
+    Parents { count: usize, namespaces: usize },
+    /// Its children are ConfigMaps.
+    OneParent { children: usize },
+}
+
+impl Shape {
+    fn size(self) -> usize {
+        match self {
+            Self::Parents { count, .. } => count,
+            Self::OneParent { .. } => 1,
+        }
+    }
+
+    /// The collection that holds the parent with this index, or one of its children.
+    fn path(self, resource: Resource, index: usize) -> String {
+        resource.within(&namespace(match self {
+            Self::Parents { namespaces, .. } => index % namespaces,
+            Self::OneParent { .. } => 0,
+        }))
+    }
+}
+
 pub(crate) struct Fleet {
-    pub(crate) size: usize,
+    shape: Shape,
     client: Client,
     state: watch::Sender<State>,
     _following: JoinSet<()>,
@@ -57,6 +97,7 @@ struct PartialObject {
 #[serde(default)]
 struct Metadata {
     name: String,
+    namespace: String,
     generation: i64,
 }
 
@@ -74,16 +115,28 @@ struct Condition {
 }
 
 impl Fleet {
-    pub(crate) async fn create(plane: &ControlPlane, size: usize) -> Result<Self> {
+    pub(crate) async fn create(plane: &ControlPlane, shape: Shape) -> Result<Self> {
         let client = plane.client.clone();
-        plane.cluster.install_crd(WebApp::crd()).await?;
-        create_all(&client, PARENTS, size, |index| {
-            json!({
+        let operator = webapp::operator().default_status(true);
+        let mut manifests = operator.manifests(&Install::new("default")).map_err(Error::msg)?;
+        manifests.retain(|object| object.key().kind == "CustomResourceDefinition");
+        plane.cluster.install(&manifests).await?;
+        let (namespaces, replicas) = match shape {
+            Shape::Parents { namespaces, .. } => (namespaces, 1),
+            Shape::OneParent { children } => (1, children),
+        };
+        send_all(&client, Method::POST, namespaces, |nth| {
+            ("/api/v1/namespaces".into(), json!({"metadata": {"name": namespace(nth)}}))
+        })
+        .await?;
+        send_all(&client, Method::POST, shape.size(), |index| {
+            let parent = json!({
                 "apiVersion": "example.trimtab.dev/v1",
                 "kind": "WebApp",
                 "metadata": {"name": name(index)},
-                "spec": {"image": "nginx:1.29", "replicas": 1, "config": {"GREETING": "hello"}},
-            })
+                "spec": {"image": "nginx:1.29", "replicas": replicas, "config": {"GREETING": "hello"}},
+            });
+            (shape.path(PARENTS, index), parent)
         })
         .await?;
 
@@ -96,13 +149,41 @@ impl Fleet {
         }));
         let roll_out = stand_in(client.clone(), state.clone());
         following.spawn(follow(client.clone(), DEPLOYMENTS, state.clone(), roll_out));
-        Ok(Self { size, client, state, _following: following })
+        Ok(Self { shape, client, state, _following: following })
+    }
+
+    /// How many parents there are.
+    pub(crate) fn size(&self) -> usize {
+        self.shape.size()
     }
 
     /// Waits until every parent is `Ready` and every Deployment has been rolled out.
     pub(crate) async fn ready(&self) -> Result<()> {
-        let is_all = |count| count == self.size;
-        self.until(|it| (is_all(it.ready.len()) && is_all(it.rolled_out.len())).then_some(())).await
+        let all = match self.shape {
+            Shape::Parents { count, .. } => (count, count),
+            Shape::OneParent { .. } => (1, 0),
+        };
+        self.until(|it| ((it.ready.len(), it.rolled_out.len()) == all).then_some(())).await
+    }
+
+    /// Deletes the parents, and then their children as the garbage collector would.
+    pub(crate) async fn delete(&self) -> Result<()> {
+        let named =
+            |resource, index| format!("{}/{}", self.shape.path(resource, index), name(index));
+        let all = |resource| (0..self.size()).map(move |index| named(resource, index));
+        let children: Vec<_> = match self.shape {
+            Shape::Parents { .. } => {
+                [CONFIG_MAPS, DEPLOYMENTS, SERVICES].into_iter().flat_map(all).collect()
+            }
+            Shape::OneParent { children } => {
+                (0..children).map(|nth| format!("{}-{nth}", named(CONFIG_MAPS, 0))).collect()
+            }
+        };
+        for paths in [all(PARENTS).collect(), children] {
+            let request = |nth: usize| (paths[nth].clone(), json!({}));
+            send_all(&self.client, Method::DELETE, paths.len(), request).await?;
+        }
+        Ok(())
     }
 
     /// Lets [`edit`](Self::edit) see the children, until the result is dropped.
@@ -116,11 +197,13 @@ impl Fleet {
     }
 
     /// The seconds from sending an edit of a parent to seeing it in the ConfigMap. It returns once
-    /// the parent is `Ready` again. `edit` must be new.
-    pub(crate) async fn edit(&self, index: usize, edit: String) -> Result<f64> {
+    /// the parent is `Ready` again. This must be the only `nth` edit of its `series`.
+    pub(crate) async fn edit(&self, nth: usize, series: &str) -> Result<f64> {
+        // A stride that is prime scatters the edits over the order of the list.
+        let (index, edit) = ((nth + 1) * 7919 % self.size(), format!("{series}-{nth}"));
         let (name, patch) = (name(index), json!({"spec": {"config": {"EDIT": edit}}}));
-        let sent = Instant::now();
-        let edited = send(&self.client, Method::PATCH, &format!("{PARENTS}/{name}"), patch).await?;
+        let (path, sent) = (format!("{}/{name}", self.shape.path(PARENTS, index)), Instant::now());
+        let edited: PartialObject = send(&self.client, Method::PATCH, &path, patch).await?;
         let generation = edited.metadata.generation;
         let is_ready = |state: &State| state.ready.get(&name).is_some_and(|at| *at >= generation);
         let arrived = self.until(|it| it.arrived.get(&edit).copied().filter(|_| is_ready(it)));
@@ -131,10 +214,10 @@ impl Fleet {
     pub(crate) async fn add_unrelated(&self, count: usize) -> Result<()> {
         let object = |index| {
             let metadata = json!({"name": format!("unrelated-{index}")});
-            json!({"metadata": metadata, "data": {"text": "AAAA".repeat(256)}})
+            let path = self.shape.path([CONFIG_MAPS, SECRETS][index % 2], 0);
+            (path, json!({"metadata": metadata, "data": {"text": "AAAA".repeat(256)}}))
         };
-        create_all(&self.client, CONFIG_MAPS, count / 2, object).await?;
-        create_all(&self.client, SECRETS, count / 2, object).await
+        send_all(&self.client, Method::POST, count, object).await
     }
 
     async fn until<T>(&self, find: impl Fn(&State) -> Option<T>) -> Result<T> {
@@ -142,6 +225,10 @@ impl Fleet {
         let state = changes.wait_for(|it| it.failure.is_some() || find(it).is_some()).await?;
         find(&state).ok_or_else(|| anyhow!(state.failure.clone().unwrap_or_default()))
     }
+}
+
+pub(super) fn namespace(nth: usize) -> String {
+    format!("apps-{nth}")
 }
 
 fn name(index: usize) -> String {
@@ -163,8 +250,9 @@ fn stand_in(client: Client, shared: watch::Sender<State>) -> impl Fn(&mut State,
                 "observedGeneration": metadata.generation,
                 "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1,
             }});
-            let path = format!("{DEPLOYMENTS}/{}/status", metadata.name);
-            if let Err(error) = send(&client, Method::PATCH, &path, patch).await {
+            let path =
+                format!("{}/{}/status", DEPLOYMENTS.within(&metadata.namespace), metadata.name);
+            if let Err(error) = send::<IgnoredAny>(&client, Method::PATCH, &path, patch).await {
                 shared.send_modify(|state| state.failure = Some(format!("{path}: {error}")));
             }
         });
@@ -174,10 +262,11 @@ fn stand_in(client: Client, shared: watch::Sender<State>) -> impl Fn(&mut State,
 /// Each watch starts with the present state, so one that the server closes is simply opened again.
 async fn follow(
     client: Client,
-    path: &str,
+    Resource(group, plural): Resource,
     state: watch::Sender<State>,
     note: impl Fn(&mut State, PartialObject),
 ) {
+    let path = format!("{group}/{plural}");
     let watch = async || {
         let request = http::Request::get(format!("{path}?watch=true&resourceVersion=0"));
         let events = client.request_events::<PartialObject>(request.body(Vec::new())?).await?;
@@ -197,17 +286,25 @@ async fn follow(
     state.send_modify(|state| state.failure = Some(format!("cannot watch {path}: {error}")));
 }
 
-async fn create_all(
+/// Sends `count` requests, each with the path and the body for its index.
+async fn send_all(
     client: &Client,
-    path: &str,
+    method: Method,
     count: usize,
-    object: impl Fn(usize) -> Value,
+    request: impl Fn(usize) -> (String, Value),
 ) -> Result<()> {
-    let create = async |index| send(client, Method::POST, path, object(index)).await.map(drop);
-    stream::iter(0..count).map(Ok).try_for_each_concurrent(CONCURRENCY, create).await
+    let one = async |(path, body): (String, Value)| {
+        send::<IgnoredAny>(client, method.clone(), &path, body).await.map(drop)
+    };
+    stream::iter(0..count).map(request).map(Ok).try_for_each_concurrent(CONCURRENCY, one).await
 }
 
-async fn send(client: &Client, method: Method, path: &str, body: Value) -> Result<PartialObject> {
+async fn send<T: DeserializeOwned>(
+    client: &Client,
+    method: Method,
+    path: &str,
+    body: Value,
+) -> Result<T> {
     let format = if method == Method::PATCH { "merge-patch+json" } else { "json" };
     let request = http::Request::builder().method(method).uri(path);
     let request = request.header(CONTENT_TYPE, format!("application/{format}"));

@@ -2,6 +2,7 @@
 
 mod fleet;
 mod meter;
+mod metrics;
 mod operator;
 mod plane;
 mod process;
@@ -9,8 +10,9 @@ mod relay;
 pub(crate) mod timed;
 
 pub(crate) use self::{
-    fleet::Fleet,
+    fleet::{Fleet, Shape},
     meter::Meter,
+    metrics::Metrics,
     operator::{Operator, Role},
     plane::ControlPlane,
     process::{Usage, program},

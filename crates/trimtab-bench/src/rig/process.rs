@@ -27,7 +27,14 @@ impl Usage {
             let ticks: Option<f64> = fields.skip(11).take(2).map(|it| it.parse::<f64>().ok()).sum();
             let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
             let kibibytes: u64 = peak.split_whitespace().next()?.parse().ok()?;
-            Some(Self { cpu_seconds: ticks? / TICKS_PER_SECOND, peak_bytes: kibibytes * 1024 })
+            // Each thread's time is known to the nanosecond, but only while the thread lives.
+            let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?;
+            let nanoseconds = threads.filter_map(|thread| {
+                let times = fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?;
+                times.split(' ').next()?.parse::<f64>().ok()
+            });
+            let cpu_seconds = (ticks? / TICKS_PER_SECOND).max(nanoseconds.sum::<f64>() / 1e9);
+            Some(Self { cpu_seconds, peak_bytes: kibibytes * 1024 })
         };
         usage().with_context(|| format!("cannot read /proc/{pid}; has that process ended?"))
     }

@@ -3,6 +3,9 @@
 mod command;
 mod operator;
 mod proof;
+pub(crate) mod shards;
+mod turn;
+pub(crate) mod variants;
 mod webhook;
 
 use anyhow::{Result, ensure};
@@ -23,28 +26,41 @@ pub(crate) async fn run(options: &Options, report: &mut Report) -> Result<()> {
         has_commands = false;
     }
 
-    if options.has(&[Row::Create, Row::Restart, Row::Latency, Row::Memory]) {
-        for side in options.turns(&[Side::Trimtab, Side::KubeRs, Side::Floor]) {
+    if options.has(&[Row::Create, Row::Restart, Row::Latency, Row::Memory, Row::Delete]) {
+        let sides = [Side::Naive, Side::Careful, Side::Trimtab, Side::Floor];
+        for side in options.turns(options.runs, &sides) {
             if side != Side::Floor || options.has(&[Row::Create]) {
                 operator::run(options, side, report).await?;
             }
         }
     }
     if has_commands {
-        for side in options.turns(&[Side::Trimtab, Side::Kubectl]) {
+        for side in options.turns(options.runs, &[Side::Trimtab, Side::Kubectl]) {
             command::run(options, side, &manifests, report).await?;
         }
     }
-    if options.has(&[Row::Proof]) && options.has_side(Side::Trimtab) {
+    let has_own = |row| options.has(&[row]) && options.has_side(Side::Trimtab);
+    if has_own(Row::Proof) {
         proof::run(options.runs, report).await?;
     }
-    if options.has(&[Row::Webhook]) && options.has_side(Side::Trimtab) {
+    if has_own(Row::Webhook) {
         webhook::run(options.runs, report).await?;
     }
-    for side in [Side::Trimtab, Side::Floor] {
-        if options.has(&[Row::Scale]) && options.has_side(side) {
+    if has_own(Row::Children) {
+        for _ in 0..options.runs {
+            variants::children(report).await?;
+        }
+    }
+    if has_own(Row::External) {
+        variants::external(options.parents, options.runs, report).await?;
+    }
+    if options.has(&[Row::Scale]) {
+        for side in options.turns(options.large_runs(), &[Side::Trimtab, Side::Careful]) {
             operator::at_scale(options, side, report).await?;
         }
+    }
+    if has_own(Row::Shards) {
+        shards::run(options.parents, options.large_runs(), report).await?;
     }
     Ok(())
 }

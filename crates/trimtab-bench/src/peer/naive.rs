@@ -1,4 +1,4 @@
-//! The `webapp` operator, written on kube's `Controller`.
+//! The `webapp` operator as kube's examples would have it: each pass applies every child.
 
 use std::{sync::Arc, time::Duration};
 
@@ -20,7 +20,7 @@ use trimtab_examples::webapp::WebApp;
 
 use crate::{
     Progress,
-    writes::{LABEL, MANAGER, apply_children, apply_status},
+    writes::{LABEL, MANAGER, apply_children, apply_status, is_rolled_out},
 };
 
 struct Context {
@@ -54,13 +54,4 @@ async fn reconcile(app: Arc<WebApp>, cx: Arc<Context>) -> kube::Result<Action> {
 
 fn retry(_: Arc<WebApp>, _: &kube::Error, _: Arc<Context>) -> Action {
     Action::requeue(Duration::from_secs(1))
-}
-
-fn is_rolled_out(workload: &Deployment) -> bool {
-    let wanted = workload.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1);
-    workload.status.as_ref().is_some_and(|status| {
-        let counters = [status.replicas, status.updated_replicas, status.available_replicas];
-        status.observed_generation >= workload.metadata.generation
-            && counters.iter().all(|count| count.unwrap_or(0) == wanted)
-    })
 }

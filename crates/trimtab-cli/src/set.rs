@@ -82,6 +82,7 @@ impl Converge {
         drop(spinner);
         self.common.print_summary(&set, &applied)?;
         self.hint_at_pruning(&applied.done);
+        leave(applied.done);
         Ok(applied.result?)
     }
 
@@ -100,6 +101,7 @@ impl Converge {
         }
         self.hint_at_pruning(plan);
         let has_changes = plan.has_changes();
+        leave(planned.done);
         Ok(planned.result.map(|()| u8::from(has_changes).into())?)
     }
 
@@ -114,6 +116,11 @@ impl Converge {
             output::hint("--prune deletes the objects that are no longer desired");
         }
     }
+}
+
+/// The process is about to end, and freeing a large plan would take a tenth of its time.
+fn leave(plan: Plan) {
+    std::mem::forget(plan);
 }
 
 impl Delete {

@@ -114,6 +114,11 @@ impl Error {
         self.0.class == Class::Permanent
     }
 
+    /// Whether it is the wait for something that is on its way, such as a rollout.
+    pub(crate) fn is_progressing(&self) -> bool {
+        self.is_wait() && self.reason() == "Progressing"
+    }
+
     pub(crate) fn is_stale(&self) -> bool {
         self.0.class == Class::Stale
     }

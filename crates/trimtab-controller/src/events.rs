@@ -23,6 +23,11 @@ const AFTER_429: ConstantBuilder =
 /// kube's `Recorder` folds events with one reason into a series, which would drop the note that
 /// names each pass's changes, and it cannot name an event about an object with a long name.
 pub async fn emit(env: &Env, parent: &Object, type_: &str, reason: &str, note: &str) {
+    // Boxed, or every pass would carry the large state of the request, several times over.
+    Box::pin(create(env, parent, type_, reason, note)).await;
+}
+
+async fn create(env: &Env, parent: &Object, type_: &str, reason: &str, note: &str) {
     let (key, now) = (parent.key(), Timestamp::now());
     let prefix = key.name[..key.name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
     let prefix = if is_domain(prefix) { prefix } else { &env.operator };

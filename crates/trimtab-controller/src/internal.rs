@@ -14,7 +14,7 @@
 pub use crate::{
     backoff::backoff,
     component::Run,
-    controller::{polling, with_steps},
+    controller::{only_building, polling, with_steps},
     env::{Env, ParentsByKind},
     events::emit,
     finalizer::Finalizers,

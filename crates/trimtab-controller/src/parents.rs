@@ -7,7 +7,7 @@ use kube::core::Selector;
 use trimtab_core::{Object, ObjectKey, internal::ownership::named_parent};
 use trimtab_runtime::{
     Cache, Cached, Event, Kind, Kubernetes, Scope, Store,
-    internal::{metadata, selects},
+    internal::{confirm, metadata, selects},
 };
 
 use crate::Result;
@@ -53,8 +53,8 @@ pub trait Parents: Send + Sync {
     /// Whether `object` is one of them, or why not.
     fn membership(&self, object: &Object) -> Membership;
 
-    /// Catches up after a failover: asks the server for the objects that hold finalizers and that
-    /// the cache lacks or has in an older state, because its watch lags or they are unselected.
+    /// Catches up after a failover: confirms the cache, and asks the server for the objects that
+    /// hold finalizers and that the cache lacks because they are unselected.
     async fn missed(&self) -> Result<Vec<Object>>;
 
     /// The name of this share of the operator's parents, if it is not all of them.
@@ -138,7 +138,11 @@ impl Parents for Selected {
     }
 
     async fn missed(&self) -> Result<Vec<Object>> {
+        confirm(&self.store).await?;
         self.store.synced().await?;
+        if self.selector.selects_all() {
+            return Ok(Vec::new());
+        }
         let kind = self.store.kind();
         let live = Store::list(&self.cluster, kind, &self.scope, &Selector::default()).await?;
         let is_missed = |live: &Object| {

@@ -81,6 +81,7 @@ pub(crate) struct Watched {
     pub(crate) leaving: bool,
     pub(crate) saw_orphaning: bool,
     pub(crate) preview: bool,
+    pub(crate) trial: bool,
 }
 
 /// What a pass has to report when it ends.
@@ -114,6 +115,8 @@ pub(crate) struct Notes {
     pub(crate) held_by_hook: Vec<String>,
     /// Whether every step has applied all that it desires.
     pub(crate) is_all_applied: bool,
+    /// Whether it is a trial that a real pass has to follow, whatever its result.
+    pub(crate) is_inconclusive: bool,
 }
 
 /// How one step went.
@@ -361,7 +364,9 @@ impl Pass {
     /// A metric has at most 10,000 series. A value for one more is dropped with a warning in the
     /// log, as is one that is not finite or has a malformed label's name.
     pub fn record(&self, metric: Metric, labels: &[(&'static str, &str)], value: f64) {
-        if let Some(watched) = self.0.watched.as_ref().filter(|watched| !watched.preview) {
+        if let Some(watched) = self.0.watched.as_ref().filter(|watched| !watched.preview)
+            && !self.ends_trial()
+        {
             watched.recorded.record(metric, labels, value, &mut self.0.notes.lock().gauges);
         }
     }

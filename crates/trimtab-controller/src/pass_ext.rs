@@ -51,6 +51,13 @@ pub trait PassExt {
     /// request. It panics outside a Tokio runtime.
     fn fixed(parent: Object, inputs: Vec<Object>) -> Self;
 
+    /// Whether this pass goes by a cache that may be stale, and so can have no effect. If it finds
+    /// anything to do or to report, a real pass follows.
+    fn is_trial(&self) -> bool;
+
+    /// Call before anything that a trial cannot do. Says whether this is one.
+    fn ends_trial(&self) -> bool;
+
     /// Reads its inputs.
     fn reader(&self) -> &Reader;
 
@@ -135,6 +142,7 @@ pub trait PassExt {
 
     /// Fails if the cache knows the parent to be deleted by now. With `ask`, which is for the moment
     /// before something that cannot be undone, it asks the server, and fails for a new spec too.
+    /// In a trial it always fails.
     fn confirm_parent(&self, ask: bool) -> impl Future<Output = Result<()>> + Send;
 }
 
@@ -159,6 +167,17 @@ impl PassExt for Pass {
         let cluster = Kubernetes::new(kube::Client::new(refuse, "default"));
         let reader = Reader::new(Source::Fixed(inputs), parent.key().namespace.as_deref());
         Self(Arc::new(Inner::new(cluster, "test", "test", parent, reader)))
+    }
+
+    fn is_trial(&self) -> bool {
+        self.0.watched.as_ref().is_some_and(|watched| watched.trial)
+    }
+
+    fn ends_trial(&self) -> bool {
+        if self.is_trial() {
+            self.0.notes.lock().is_inconclusive = true;
+        }
+        self.is_trial()
     }
 
     fn reader(&self) -> &Reader {
@@ -200,6 +219,7 @@ impl PassExt for Pass {
         description: &str,
         work: impl Future<Output = Result<()>> + Send,
     ) -> Result<()> {
+        self.ends_trial();
         if !self.is_preview() {
             self.outside().write(step, "perform", work).await?;
         }
@@ -320,6 +340,8 @@ impl PassExt for Pass {
         // A preview writes nothing, and its parent may not be stored.
         let is_current = if self.is_preview() {
             true
+        } else if self.ends_trial() {
+            false
         } else if ask {
             let kind = Kind::from(parent);
             let now = self.cluster().read(&kind, key.namespace.as_deref(), &key.name).await?;

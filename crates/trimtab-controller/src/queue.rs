@@ -17,6 +17,8 @@ const LONGEST_DELAY: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Priority {
+    /// A report is overdue. While such a timer is set, whatever calls the entry earlier is urgent too.
+    Urgent,
     /// Something changed, or a delay that somebody asked for has passed.
     Change,
     /// The list at start-up, a resync, a retry.
@@ -135,6 +137,15 @@ impl<K: Clone + Eq + Hash> Queue<K> {
         }
     }
 
+    /// Whether an entry is ready that is not routine.
+    pub(crate) fn has_changes(&self) -> bool {
+        self.state
+            .lock()
+            .ready
+            .first_key_value()
+            .is_some_and(|(slot, _)| slot.0 != Priority::Routine)
+    }
+
     /// How many entries are ready.
     pub(crate) fn depth(&self) -> usize {
         self.state.lock().ready.len()
@@ -142,7 +153,7 @@ impl<K: Clone + Eq + Hash> Queue<K> {
 }
 
 impl<K: Clone + Eq + Hash> State<K> {
-    fn push(&mut self, key: K, priority: Priority, edit: bool) {
+    fn push(&mut self, key: K, mut priority: Priority, edit: bool) {
         let now = Instant::now();
         let mut since = now;
         match self.entries.get_mut(&key) {
@@ -158,7 +169,9 @@ impl<K: Clone + Eq + Hash> State<K> {
                 self.ready.remove(slot);
             }
             Some(&mut Entry::Sleeping { slot, held_until }) => {
-                self.timers.remove(&slot);
+                if let Some((_, Priority::Urgent)) = self.timers.remove(&slot) {
+                    priority = Priority::Urgent;
+                }
                 if held_until > now && !edit {
                     return self.sleep(key, held_until, priority, held_until);
                 }
@@ -184,9 +197,9 @@ impl<K: Clone + Eq + Hash> State<K> {
             let (key, priority) = due.remove();
             self.push(key, priority, true);
         }
-        let from = if self.streak >= FAIRNESS { Priority::Routine } else { Priority::Change };
+        let from = if self.streak >= FAIRNESS { Priority::Routine } else { Priority::Urgent };
         let slot = *self.ready.range((from, 0)..).next().or(self.ready.first_key_value())?.0;
-        self.streak = if slot.0 == Priority::Change && from == Priority::Change {
+        self.streak = if slot.0 != Priority::Routine && from != Priority::Routine {
             self.streak + 1
         } else {
             0
@@ -218,6 +231,20 @@ mod tests {
         [3, 4, 4].into_iter().for_each(|key| queue.push(key, Priority::Change));
         queue.push(4, Priority::Routine);
         assert_eq!(drain(&queue), [3, 4, 1, 2]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_entry_with_an_urgent_timer_overtakes_changes_whatever_calls_it() {
+        let queue = Queue::new();
+        (1..=2).for_each(|key| queue.push(key, Priority::Change));
+        for key in drain(&queue) {
+            queue.done(key, Next { timer: Some((SECOND, Priority::Urgent)), hold: Duration::ZERO });
+        }
+        assert!(!queue.has_changes());
+        [3, 2].into_iter().for_each(|key| queue.push(key, Priority::Change));
+        tokio::time::advance(SECOND).await;
+        assert!(queue.has_changes());
+        assert_eq!(drain(&queue), [2, 1, 3]);
     }
 
     #[tokio::test]

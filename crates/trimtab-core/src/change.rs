@@ -10,6 +10,7 @@ use crate::{
     loss::{self, Deletion, Losses, ScaleDown},
     order::rank,
     text::{printable, some_of},
+    tree::unread,
 };
 
 /// What happens to one object. Plans, events, logs and metrics all use these words.
@@ -404,6 +405,11 @@ pub fn require_replacement(change: &mut Change, fields: Vec<String>) {
 pub fn adopt(change: &mut Change) {
     change.adopts = true;
     change.force();
+}
+
+/// Frees the tree of the live object, if that can be [read again](unread).
+pub fn drop_live_tree(change: &mut Change) {
+    change.live = change.live.take().map(unread);
 }
 
 /// Records what the server stored. An update that changed no content becomes unchanged.

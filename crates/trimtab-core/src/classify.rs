@@ -37,32 +37,59 @@ pub fn classify(
     live: Vec<Object>,
     memory: &Memory,
 ) -> Result<Classification, Error> {
-    let mut seen = HashSet::new();
-    if let Some(duplicate) = desired.iter().find(|desired| !seen.insert(desired.key())) {
-        return Err(Error::Duplicate(duplicate.key().clone()));
-    }
+    let mut all = for_keys(desired.iter().map(Desired::key))?;
     let mut live: BTreeMap<ObjectKey, Object> =
         live.into_iter().map(|live| (live.key().clone(), live)).collect();
-    let (mut changes, mut unproved) = (Vec::new(), Vec::new());
     for desired in desired {
         let live = live.remove(desired.key());
-        let mut change = Change::apply(desired.clone(), live.clone());
-        match (live.filter(|live| !live.is_terminating()), mode) {
-            (None, _) => {}
-            (Some(_), _) if desired.is_final => change.skip(),
-            (Some(_), Mode::Always) => {}
-            (Some(_), Mode::DryRun) => unproved.push(changes.len()),
-            (Some(live), Mode::Prove) if desired.is_proved_by(&live) => change.skip(),
-            (Some(live), Mode::Prove) => match memory.recall(&desired, &live) {
-                Some(answer) => record_answer(&mut change, answer.clone()),
-                None => unproved.push(changes.len()),
-            },
-        }
-        changes.push(change);
+        add_to(&mut all, mode, desired, live, memory);
     }
     let unwanted = live.into_values().filter(|live| !live.is_terminating());
-    changes.extend(unwanted.map(Change::delete));
-    Ok(Classification { changes, unproved })
+    all.changes.extend(unwanted.map(Change::delete));
+    Ok(all)
+}
+
+/// An empty classification, to [add](add_to) these objects to one by one.
+///
+/// # Errors
+///
+/// If two have one identity.
+pub fn classification_for(objects: &[Object]) -> Result<Classification, Error> {
+    for_keys(objects.iter().map(Object::key))
+}
+
+fn for_keys<'a>(
+    mut keys: impl ExactSizeIterator<Item = &'a ObjectKey>,
+) -> Result<Classification, Error> {
+    let (count, mut seen) = (keys.len(), HashSet::new());
+    match keys.find(|key| count > 1 && !seen.insert(*key)) {
+        Some(duplicate) => Err(Error::Duplicate(duplicate.clone())),
+        None => Ok(Classification { changes: Vec::with_capacity(count), unproved: Vec::new() }),
+    }
+}
+
+/// Classifies one more object, and returns its change as far as that is known.
+pub fn add_to<'a>(
+    all: &'a mut Classification,
+    mode: Mode,
+    desired: Desired,
+    live: Option<Object>,
+    memory: &Memory,
+) -> &'a mut Change {
+    let (at, mut change) = (all.changes.len(), Change::apply(desired.clone(), live.clone()));
+    match (live.filter(|live| !live.is_terminating()), mode) {
+        (None, _) => {}
+        (Some(_), _) if desired.is_final => change.skip(),
+        (Some(_), Mode::Always) => {}
+        (Some(_), Mode::DryRun) => all.unproved.push(at),
+        (Some(live), Mode::Prove) if desired.is_proved_by(&live) => change.skip(),
+        (Some(live), Mode::Prove) => match memory.recall(&desired, &live) {
+            Some(answer) => record_answer(&mut change, answer.clone()),
+            None => all.unproved.push(at),
+        },
+    }
+    all.changes.push(change);
+    &mut all.changes[at]
 }
 
 impl Classification {

@@ -18,10 +18,19 @@ pub mod applying {
 
 /// Updates a [`Change`](crate::Change) as it is planned and carried out.
 pub mod changes {
-    pub use crate::change::{
-        add_note, adopt, cancel_delete, defer, deferred_until, external, held_because,
-        note_restored_fields, partly_done, record_stored, replan, require_replacement, to_json,
+    pub use crate::{
+        change::{
+            add_note, adopt, cancel_delete, defer, deferred_until, drop_live_tree, external,
+            held_because, note_restored_fields, partly_done, record_stored, replan,
+            require_replacement, to_json,
+        },
+        classify::{add_to, classification_for},
     };
+}
+
+/// Objects whose trees exist only while they are needed.
+pub mod objects {
+    pub use crate::tree::{on_demand, unread};
 }
 
 /// Says what a change disturbs, and why it is made.

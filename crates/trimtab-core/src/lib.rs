@@ -58,6 +58,7 @@ mod selector;
 mod successor;
 mod text;
 mod tidy;
+mod tree;
 pub mod yaml;
 
 pub use change::{Action, Change};

@@ -8,6 +8,7 @@ use crate::{
     names::{self, is_domain},
     redact::is_meant_as_secret,
     text::printable,
+    tree::Tree,
 };
 
 /// What the server writes into `metadata` for its own purposes.
@@ -41,7 +42,7 @@ pub struct Object(Arc<Inner>);
 #[derive(Clone, PartialEq)]
 struct Inner {
     key: ObjectKey,
-    value: Value,
+    tree: Tree,
 }
 
 impl Object {
@@ -51,8 +52,15 @@ impl Object {
     ///
     /// If `apiVersion`, `kind` or `metadata.name` is missing or malformed.
     pub fn new(value: Value) -> Result<Self, Error> {
-        let key = identify(&value)?;
-        Ok(Self(Arc::new(Inner { key, value })))
+        Ok(Self::with_tree(identify(&value)?, Tree::Built(value)))
+    }
+
+    pub(crate) fn with_tree(key: ObjectKey, tree: Tree) -> Self {
+        Self(Arc::new(Inner { key, tree }))
+    }
+
+    pub(crate) fn tree(&self) -> &Tree {
+        &self.0.tree
     }
 
     /// Converts a typed object, such as a `Deployment` or a `DynamicObject`.
@@ -91,12 +99,12 @@ impl Object {
 
     /// The JSON form, with a Secret's values in it.
     pub fn value(&self) -> &Value {
-        &self.0.value
+        self.0.tree.get()
     }
 
     /// Unwraps the JSON form.
     pub fn into_value(self) -> Value {
-        Arc::unwrap_or_clone(self.0).value
+        Arc::unwrap_or_clone(self.0).tree.get_mut().take()
     }
 
     /// `apiVersion`, such as `apps/v1`.
@@ -121,7 +129,7 @@ impl Object {
 
     /// Whether the object has been deleted and waits for its finalizers.
     pub fn is_terminating(&self) -> bool {
-        !self.metadata()["deletionTimestamp"].is_null()
+        self.0.tree.is_terminating()
     }
 
     /// Whether its annotation forbids trimtab to delete it.
@@ -207,7 +215,7 @@ impl Object {
 
     /// The caller leaves the identity alone.
     pub(crate) fn value_mut(&mut self) -> &mut Value {
-        &mut Arc::make_mut(&mut self.0).value
+        Arc::make_mut(&mut self.0).tree.get_mut()
     }
 
     pub(crate) fn metadata_mut(&mut self) -> &mut Map<String, Value> {

@@ -10,12 +10,12 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use trimtab_controller::{
     Result,
-    internal::{Listener, Membership, Parents, Registration},
+    internal::{Listener, Parents, Registration},
 };
 use trimtab_core::ObjectKey;
 use trimtab_runtime::{
-    Cached, Event, Kind, Kubernetes, Runtime, Store,
-    internal::{metadata, record},
+    Cached, Event, Kind, Store,
+    internal::{confirm, metadata},
 };
 
 use crate::record::TenantKeys;
@@ -84,14 +84,10 @@ impl Router {
 
     /// Takes the parents that a lagging watch has missed into the cache, once for all tenants.
     /// Were one missing which an earlier leader took on, a syncer would collect its resources.
-    pub(crate) async fn catch_up(&self, cluster: &Kubernetes) -> Result<()> {
+    pub(crate) async fn catch_up(&self) -> Result<()> {
         let catch_up = async || {
-            let (store, missed) = (self.all.store(), self.all.missed().await?);
-            for parent in missed.iter().filter(|it| self.all.membership(it) == Membership::Member) {
-                let key = parent.key();
-                let read = cluster.read(store.kind(), key.namespace.as_deref(), &key.name);
-                record(store, key, None, read).await?;
-            }
+            confirm(self.all.store()).await?;
+            self.all.store().synced().await?;
             // The store takes an event in a moment before its listeners hear of it.
             self.index_all();
             Ok(())

@@ -63,15 +63,14 @@ impl Tenancies {
     pub(crate) fn env_of(self: &Arc<Self>, tenancy: &Arc<Tenancy>) -> Env {
         let (mut env, this, tenancy) = (self.env.child(), self.clone(), tenancy.clone());
         env.parents = Arc::new(move |kind| {
-            let (tenancy, env) = (tenancy.clone(), this.env.clone());
-            Arc::new(TenantParents { tenancy, router: this.router(kind), env })
+            Arc::new(TenantParents { tenancy: tenancy.clone(), router: this.router(kind) })
         });
         env
     }
 
     pub(crate) async fn catch_up(&self) -> Result<()> {
         for kind in &self.kinds {
-            self.router(kind).catch_up(&self.env.cluster).await?;
+            self.router(kind).catch_up().await?;
         }
         Ok(())
     }
@@ -106,7 +105,6 @@ impl Tenancies {
 struct TenantParents {
     tenancy: Arc<Tenancy>,
     router: Arc<Router>,
-    env: Env,
 }
 
 impl TenantParents {
@@ -148,13 +146,8 @@ impl Parents for TenantParents {
     }
 
     async fn missed(&self) -> Result<Vec<Object>> {
-        self.router.catch_up(&self.env.cluster).await?;
-        // That leaves only the unselected ones, so without a selector no tenant has to list.
-        if self.env.selector.selects_all() {
-            Ok(Vec::new())
-        } else {
-            self.router.all.missed().await
-        }
+        self.router.catch_up().await?;
+        self.router.all.missed().await
     }
 
     fn share(&self) -> Option<&str> {

@@ -19,6 +19,8 @@ pub(crate) struct Callbacks<P, D> {
     /// In the order of the graph's steps.
     pub(crate) steps: Vec<StepCallbacks<P, D>>,
     pub(crate) hooks: Box<dyn AnyHooks<P, D>>,
+    /// Whether those are the user's.
+    pub(crate) has_hooks: bool,
 }
 
 pub(crate) struct StepCallbacks<P, D> {
@@ -37,7 +39,12 @@ impl<P, D> StepCallbacks<P, D> {
 
 impl<P: Parent, D: Send + 'static> Callbacks<P, D> {
     pub(crate) fn new() -> Self {
-        Self { steps: Vec::new(), hooks: Box::new(NoHooks) }
+        Self { steps: Vec::new(), hooks: Box::new(NoHooks), has_hooks: false }
+    }
+
+    /// Whether all of the user's code is such as `plan` runs too, and so has no effects of its own.
+    pub(crate) fn only_build(&self) -> bool {
+        !self.has_hooks && self.steps.iter().all(|step| step.kind.only_builds())
     }
 
     /// Whether there is a hook that the garbage collector would not call.
@@ -90,6 +97,11 @@ pub(crate) trait StepKind<P, D>: Send + Sync {
 
     /// Whether the step has cleanup that the garbage collector cannot do.
     fn needs_finalizer(&self) -> bool {
+        false
+    }
+
+    /// Whether the user's part of it is a function that returns children.
+    fn only_builds(&self) -> bool {
         false
     }
 

@@ -3,7 +3,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use serde_json::Value;
 use trimtab_controller::{
     Component, Controller, Needs, Pass, Reconcile, Result, Trigger, Typed,
-    internal::{policy_rule, polling, with_steps},
+    internal::{only_building, policy_rule, polling, with_steps},
 };
 use trimtab_core::Readiness;
 use trimtab_runtime::Kind;
@@ -62,7 +62,7 @@ impl<P: Parent, D: Default + Send + 'static> Reconciler<P, D> {
 
     /// Sets the hooks for the parent as a whole.
     pub fn hooks(&mut self, hooks: impl Hooks<P, D>) -> &mut Self {
-        self.callbacks.hooks = Box::new(hooks);
+        (self.callbacks.hooks, self.callbacks.has_hooks) = (Box::new(hooks), true);
         self
     }
 
@@ -166,10 +166,11 @@ impl<P, D> fmt::Debug for Reconciler<P, D> {
 impl<P: Parent, D: Default + Send + 'static> From<Reconciler<P, D>> for Component {
     fn from(reconciler: Reconciler<P, D>) -> Self {
         let (poll, outline) = (reconciler.graph.poll(), reconciler.graph.outline());
+        let only_builds = reconciler.callbacks.only_build();
         let steps = Steps { graph: reconciler.graph.into(), callbacks: reconciler.callbacks };
         let controller =
             with_steps(Controller::new(steps), outline).triggered_by(reconciler.trigger);
-        let controller = poll.into_iter().fold(controller, polling);
+        let controller = poll.into_iter().fold(only_building(controller, only_builds), polling);
         reconciler.timeout.into_iter().fold(controller, Controller::pass_timeout).into()
     }
 }

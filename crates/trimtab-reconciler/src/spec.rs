@@ -21,6 +21,7 @@ use crate::{
         generate::Generator,
         stateful::{grow::GrowClaims, restart::Restart, scale_down::ScaleDown},
     },
+    step::is_function,
 };
 
 /// Names a step, for [`Reconciler::add`](crate::Reconciler::add). `builder` is a `fn(&Parent)`, an
@@ -49,7 +50,8 @@ where
     let mut children = ChildOptions::default();
     children.kinds.extend(<S::Step as Step<P, D>>::Child::declared());
     children.policy.depth = if has_on_diff(&step) { Depth::Review } else { Depth::Quick };
-    StepSpec::new(Node::new(name, Some(children)), ChildStep { hooks: step, revisers: Vec::new() })
+    let kind = ChildStep { hooks: step, is_function: is_function::<Shape>(), revisers: Vec::new() };
+    StepSpec::new(Node::new(name, Some(children)), kind)
 }
 
 /// Names a step that makes no children. `run` looks at how things are, and does what is needed

@@ -142,6 +142,11 @@ mod shape {
 pub(crate) use shape::Seal;
 use shape::{Async, Hooked, Plain};
 
+/// Whether a step of this shape is made from a function.
+pub(crate) fn is_function<Shape>() -> bool {
+    typeid::of::<Shape>() != typeid::of::<Hooked>()
+}
+
 impl<P: Parent, D: Send + 'static, S: Step<P, D>> IntoStep<P, D, Hooked> for S {
     type Step = S;
 

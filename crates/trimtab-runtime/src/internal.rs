@@ -9,14 +9,17 @@ use serde_json::Value;
 use trimtab_core::{Object, ObjectKey};
 
 use crate::{
-    ApplyOptions, Cached, Error, Event, Kind, Kubernetes, Result, Served, Store,
+    ApplyOptions, Cache, Cached, Error, Event, Kind, Kubernetes, Result, Scope, Served, Store,
     apply::Expect,
     follow::{Target, Update, follow},
     refusal::Purpose,
 };
 pub use crate::{
     cache::Writer,
-    converge::{SharedMemory, as_applied, delete_in_order, owned_or_restored, spare, with_memory},
+    converge::{
+        SharedMemory, as_applied, confirming, delete_in_order, owned_or_restored, spare,
+        with_memory,
+    },
     conversion::{entries, set_entries},
     evict::evict,
     selector::selects,
@@ -46,6 +49,41 @@ pub async fn record<T: Clone + Into<Option<Object>>>(
     request: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     store.record(key, writer, request).await
+}
+
+/// As [`Cache::new`], but each first list comes from the server's watch cache, and may be stale.
+/// Whoever acts on a store has to [`confirm`] it first, or the object in question.
+pub fn cache_from_watch_cache(cluster: Kubernetes, scope: Scope) -> Cache {
+    Cache::starting(cluster, scope, true)
+}
+
+/// Waits until `store` is no older than the first time that any of it was confirmed. That takes a
+/// consistent list, unless it is known already.
+///
+/// # Errors
+///
+/// If the list fails. The store keeps trying.
+pub async fn confirm(store: &Store) -> Result<()> {
+    store.confirm().await
+}
+
+/// As [`confirm`], for one object, which takes a read of that. Its event is known to `writer`.
+///
+/// # Errors
+///
+/// If the read fails.
+pub async fn confirm_one(
+    store: &Store,
+    cluster: &Kubernetes,
+    key: &ObjectKey,
+    writer: Writer,
+) -> Result<()> {
+    store.confirm_one(cluster, key, Some(writer)).await
+}
+
+/// Whether there is nothing left to [`confirm`].
+pub fn is_confirmed(store: &Store) -> bool {
+    store.is_confirmed()
 }
 
 /// Calls `listener` whenever the store's kind starts or stops being served, until the result is

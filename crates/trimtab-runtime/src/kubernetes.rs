@@ -2,9 +2,12 @@ use std::{fmt, path::Path, sync::Arc, time::Duration};
 
 use backon::{ConstantBuilder, Retryable};
 use bytes::Bytes;
+use futures::FutureExt;
 use http::Request;
+use http_body_util::BodyExt;
 use kube::{Client, Config, client::Body, core::Status};
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 use trimtab_client::Connection;
 use trimtab_core::internal::text::printable;
 
@@ -39,6 +42,12 @@ pub struct Kubernetes {
     retries: bool,
     pub(crate) discovery: Arc<Discovery>,
     warn: Arc<dyn Fn(&str) + Send + Sync>,
+}
+
+/// The body of a success, which has yet to be read.
+pub(crate) struct Answer {
+    body: Body,
+    deadline: Instant,
 }
 
 impl Kubernetes {
@@ -126,11 +135,22 @@ impl Kubernetes {
         purpose: Purpose<'_>,
         request: Result<Request<Vec<u8>>, kube::core::request::Error>,
     ) -> Result<T> {
+        let Answer { body, deadline } = self.open(purpose, request).await?;
+        let body = self.in_time(purpose, deadline, body.collect_bytes()).await?;
+        serde_json::from_slice(&body).map_err(|_| self.not_json())
+    }
+
+    /// Sends one request, and returns as soon as the server begins to answer it with a success.
+    pub(crate) async fn open(
+        &self,
+        purpose: Purpose<'_>,
+        request: Result<Request<Vec<u8>>, kube::core::request::Error>,
+    ) -> Result<Answer> {
         let request =
             request.map_err(|error| self.failure(purpose, kube::Error::BuildRequest(error)))?;
         let request = request.map(Bytes::from);
         let (mut waited, mut has_warned) = (Duration::ZERO, false);
-        let body = (|| self.exchange(purpose, request.clone()))
+        (|| self.exchange(purpose, request.clone()))
             .retry(ConstantBuilder::new().with_max_times(MAX_RETRIES))
             .when(|error| self.retries && matches!(error, Error::Refused { code: 429 | 500.., .. }))
             .adjust(|error, next| {
@@ -145,21 +165,36 @@ impl Kubernetes {
                     self.warn(&format!("{} asks us to wait: {message} (HTTP {code})", self.server));
                 }
             })
-            .await?;
-        serde_json::from_slice(&body)
-            .map_err(|_| self.unreachable("its answer is not Kubernetes JSON"))
+            .await
     }
 
-    /// One attempt at a request, whose warnings are passed on. Returns the body of a success.
-    async fn exchange(&self, purpose: Purpose<'_>, request: Request<Bytes>) -> Result<Bytes> {
-        let exchange = async {
-            let (head, body) = self.client.send(request.map(Body::from)).await?.into_parts();
-            Ok((head, body.collect_bytes().await?))
-        };
-        let (head, body) = tokio::time::timeout(REQUEST_TIMEOUT, exchange)
+    /// The next bytes of an answer; `None` at its end.
+    pub(crate) async fn chunk(
+        &self,
+        purpose: Purpose<'_>,
+        of: &mut Answer,
+    ) -> Result<Option<Bytes>> {
+        let frame = self.in_time(purpose, of.deadline, of.body.frame().map(Option::transpose));
+        Ok(frame.await?.map(|frame| frame.into_data().unwrap_or_default()))
+    }
+
+    async fn in_time<T>(
+        &self,
+        purpose: Purpose<'_>,
+        deadline: Instant,
+        part: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T> {
+        tokio::time::timeout_at(deadline, part)
             .await
             .map_err(|_| self.unreachable("it did not answer in time"))?
-            .map_err(|error| self.failure(purpose, error))?;
+            .map_err(|error| self.failure(purpose, error))
+    }
+
+    /// One attempt at a request, whose warnings are passed on.
+    async fn exchange(&self, purpose: Purpose<'_>, request: Request<Bytes>) -> Result<Answer> {
+        let deadline = Instant::now() + REQUEST_TIMEOUT;
+        let response = self.in_time(purpose, deadline, self.client.send(request.map(Body::from)));
+        let (head, body) = response.await?.into_parts();
 
         for warning in head.headers.get_all(http::header::WARNING) {
             let text = String::from_utf8_lossy(warning.as_bytes());
@@ -175,8 +210,9 @@ impl Kubernetes {
             ));
         }
         if head.status.is_success() {
-            return Ok(body);
+            return Ok(Answer { body, deadline });
         }
+        let body = self.in_time(purpose, deadline, body.collect_bytes()).await?;
         let status = serde_json::from_slice(&body)
             .unwrap_or_else(|_| Status::failure(&String::from_utf8_lossy(&body), ""))
             .with_code(head.status.as_u16());
@@ -191,7 +227,7 @@ impl Kubernetes {
             kube::Error::BuildRequest(error) => {
                 Error::Usage(format!("cannot {}: {error}", purpose.describe()))
             }
-            kube::Error::SerdeError(_) => self.unreachable("its answer is not Kubernetes JSON"),
+            kube::Error::SerdeError(_) => self.not_json(),
             error => match trimtab_client::Error::behind(&error) {
                 Some(fault) => Error::Connect(fault.to_string()),
                 None => Error::Unreachable {
@@ -201,6 +237,10 @@ impl Kubernetes {
                 },
             },
         }
+    }
+
+    pub(crate) fn not_json(&self) -> Error {
+        self.unreachable("its answer is not Kubernetes JSON")
     }
 
     pub(crate) fn unreachable(&self, cause: &str) -> Error {

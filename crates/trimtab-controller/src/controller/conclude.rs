@@ -6,13 +6,14 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::Instant;
 use tracing::Span;
-use trimtab_core::{Object, Plan, internal::text::printable, names};
+use trimtab_core::{Object, internal::text::printable, names};
 use trimtab_runtime::{
     Error as RuntimeError,
     internal::{apply_status, record},
 };
 
 use super::{
+    creation::Creation,
     log::Log,
     measure::{count_parent, count_pass},
     pace::Pace,
@@ -40,6 +41,7 @@ const PROGRESS_PERIOD: Duration = Duration::from_secs(3);
 #[derive(Default)]
 pub(super) struct History {
     pace: Pace,
+    creation: Creation,
     status_written: Option<Instant>,
     log: Log,
     emitted: Emitted,
@@ -71,10 +73,25 @@ impl History {
         let is_reported = error.as_ref().map_or(!pass.parent().is_terminating(), |error| {
             !is_routine(error) && !has_no_news(error)
         });
-        let (mut was_stored, mut written) = (false, None);
-        if is_reported {
-            match self.write_status(shared, &parent, &mut notes, error.as_ref()).await {
-                Ok(None) => was_stored = shared.writes_conditions && !notes.is_unclaimed,
+        let status =
+            is_reported.then(|| new_status(shared, &parent, &notes, error.as_ref())).flatten();
+        let is_quiet = || {
+            status.is_none()
+                && error.as_ref().is_none_or(Error::is_wait)
+                && notes.events.is_empty()
+                && !notes.is_inconclusive
+        };
+        if pass.is_trial() && !is_quiet() {
+            return Next { timer: Some((Duration::ZERO, Priority::Change)), hold: Duration::ZERO };
+        }
+
+        let (mut was_stored, mut written) = (is_reported && status.is_none(), None);
+        was_stored &= has_conditions(shared, &notes);
+        if let Some(status) = status {
+            let write = self.write_status(shared, &parent, status, &mut notes, error.as_ref());
+            // Boxed, or every pass would carry the large state of a write.
+            match Box::pin(write).await {
+                Ok(None) => {}
                 Ok(stored) => {
                     written = stored;
                     for (reason, note) in &notes.announcements {
@@ -85,7 +102,14 @@ impl History {
             }
         }
 
-        report_work(shared, &parent, &notes).await;
+        let is_busy = || has_conditions(shared, &notes) && shared.queue.has_changes();
+        if let Some(note) = self.creation.event(&parent, &notes, error.as_ref(), is_busy) {
+            emit(env, &parent, "Normal", "Changed", &note).await;
+        }
+        if !notes.operations.is_empty() {
+            let descriptions = Vec::from_iter(notes.operations.iter().map(|(_, it)| it.as_str()));
+            emit(env, &parent, "Normal", "Performed", &descriptions.join(", ")).await;
+        }
         let is_complete = error.is_none() && notes.held_back.is_empty() && !is_paused(&parent);
         self.report_own(shared, &parent, &mut notes, is_complete).await;
 
@@ -96,6 +120,7 @@ impl History {
         if let Some((delay, _)) = next.timer.as_mut().filter(|_| notes.poll.is_some()) {
             *delay = (*delay).min(resync.mul_f64(1.0 - fastrand::f64() / 10.0));
         }
+        self.creation.hasten(&mut next);
 
         if !error.as_ref().is_some_and(is_routine)
             && !is_paused(&parent)
@@ -136,34 +161,21 @@ impl History {
         }
     }
 
-    /// Returns the parent as it is stored, if there was anything to write.
+    /// Returns the parent as it is stored, unless the write is put off.
     async fn write_status(
         &mut self,
         shared: &Shared,
         parent: &Object,
+        status: Value,
         notes: &mut Notes,
         error: Option<&Error>,
     ) -> Result<Option<Object>> {
-        let (conditions, extent) = if !shared.writes_conditions || notes.is_unclaimed {
-            (Vec::new(), Extent::FieldsOnly)
-        } else if is_paused(parent) {
-            let message = format!("remove the annotation {} to resume", names::PAUSED);
-            (vec![NewCondition::new("Paused", true, "Annotated", &message)], Extent::Paused)
-        } else {
-            let conditions =
-                NewCondition::overall(error).into_iter().chain(notes.conditions.iter().cloned());
-            let is_complete = error.is_none() && notes.held_back.is_empty();
-            (conditions.collect(), if is_complete { Extent::Complete } else { Extent::Partial })
-        };
-        let now = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
-        let Some(status) =
-            report::status(parent, &shared.manager, &notes.status, &conditions, extent, &now)
-        else {
+        if self.creation.delays_status(parent, &status, notes, error) {
             return Ok(None);
-        };
+        }
         if let Some(left) =
             self.status_written.and_then(|at| PROGRESS_PERIOD.checked_sub(at.elapsed()))
-            && error.is_some_and(|error| error.is_wait() && error.reason() == "Progressing")
+            && error.is_some_and(Error::is_progressing)
             && report::only_rewords(parent, &shared.manager, &status)
         {
             notes.requeue = notes.requeue.into_iter().chain([left]).min();
@@ -179,7 +191,7 @@ impl History {
             stored => stored?,
         };
         let is_contested =
-            extent != Extent::FieldsOnly && report::is_contested(parent, &shared.manager);
+            has_conditions(shared, notes) && report::is_contested(parent, &shared.manager);
         self.status_written = Some(Instant::now());
         self.pace.contested = is_contested.then(|| parent.key().clone());
         if without_our_status(parent, &status) != without_our_status(&stored, &status) {
@@ -189,17 +201,30 @@ impl History {
     }
 }
 
-/// Emits one event for the changes of a pass, and one for its operations.
-async fn report_work(shared: &Shared, parent: &Object, notes: &Notes) {
-    let Notes { changes, operations, .. } = notes;
-    if !changes.is_empty() {
-        let changes: Plan = changes.iter().map(|(_, change)| change.clone()).collect();
-        emit(&shared.env, parent, "Normal", "Changed", &changes.summary()).await;
-    }
-    if !operations.is_empty() {
-        let descriptions = Vec::from_iter(operations.iter().map(|(_, it)| it.as_str()));
-        emit(&shared.env, parent, "Normal", "Performed", &descriptions.join(", ")).await;
-    }
+fn has_conditions(shared: &Shared, notes: &Notes) -> bool {
+    shared.writes_conditions && !notes.is_unclaimed
+}
+
+/// The status that a pass leaves, if that differs from the stored one.
+fn new_status(
+    shared: &Shared,
+    parent: &Object,
+    notes: &Notes,
+    error: Option<&Error>,
+) -> Option<Value> {
+    let (conditions, extent) = if !has_conditions(shared, notes) {
+        (Vec::new(), Extent::FieldsOnly)
+    } else if is_paused(parent) {
+        let message = format!("remove the annotation {} to resume", names::PAUSED);
+        (vec![NewCondition::new("Paused", true, "Annotated", &message)], Extent::Paused)
+    } else {
+        let conditions =
+            NewCondition::overall(error).into_iter().chain(notes.conditions.iter().cloned());
+        let is_complete = error.is_none() && notes.held_back.is_empty();
+        (conditions.collect(), if is_complete { Extent::Complete } else { Extent::Partial })
+    };
+    let now = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
+    report::status(parent, &shared.manager, &notes.status, &conditions, extent, &now)
 }
 
 /// The parent without what writing `status` changes. The answer to that write hides every event

@@ -1,16 +1,18 @@
 //! The loop for one kind of parent.
 
 mod conclude;
+mod creation;
 mod log;
 mod measure;
 mod pace;
+mod start;
 mod wiring;
 mod worker;
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use futures::{StreamExt, future::Either, stream};
+use futures::{FutureExt, StreamExt, future::Either, stream};
 use tokio::task::JoinSet;
 use trimtab_core::{Object, ObjectKey};
 use trimtab_runtime::Kind;
@@ -34,6 +36,7 @@ pub struct Controller<R> {
     timeout: Duration,
     poll: Option<Duration>,
     steps: Vec<StepOutline>,
+    only_builds: bool,
 }
 
 /// How far apart the first passes of a controller that polls are, on average.
@@ -50,6 +53,12 @@ pub fn with_steps<R>(controller: Controller<R>, steps: Vec<StepOutline>) -> Cont
     Controller { steps, ..controller }
 }
 
+/// Says whether the controller's passes have no effect but through their [`Pass`](crate::Pass). If so,
+/// a parent's first pass may be a [trial](crate::internal::PassExt::is_trial).
+pub fn only_building<R>(controller: Controller<R>, only_builds: bool) -> Controller<R> {
+    Controller { only_builds, ..controller }
+}
+
 impl<R: Reconcile> Controller<R> {
     /// A controller whose passes may take five minutes.
     pub fn new(reconcile: R) -> Self {
@@ -59,6 +68,7 @@ impl<R: Reconcile> Controller<R> {
             timeout: Duration::from_secs(300),
             poll: None,
             steps: Vec::new(),
+            only_builds: false,
         }
     }
 
@@ -103,13 +113,11 @@ impl<R: Reconcile> Run for Controller<R> {
 
     async fn run(&self, env: Env) -> Result<()> {
         let worker = Worker::new(self.reconcile.clone(), self.timeout, env.clone())?;
-        let worker = Arc::new(worker.paced(&self.steps));
+        let worker = Arc::new(worker.paced(&self.steps).with_trials(self.only_builds));
         let _wiring = wiring::connect(&worker.shared, &self.trigger);
-        let Some(warm) = env.tasks.until_stopping(worker.warm_up()).await else { return Ok(()) };
-        warm?;
-        if !worker.lead().await {
-            return Ok(());
-        }
+        let start = async { tokio::try_join!(worker.shared.warm_up(), worker.lead().map(Ok)) };
+        let Some(started) = env.tasks.until_stopping(start).await else { return Ok(()) };
+        started?;
 
         let (queue, metrics) = (&worker.shared.queue, &worker.shared.metrics);
         if let Some(period) = self.poll {

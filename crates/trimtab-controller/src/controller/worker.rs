@@ -13,12 +13,13 @@ use serde_json::Value;
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 use tracing::Instrument;
 use trimtab_core::{Object, ObjectKey};
-use trimtab_runtime::{Kind, Kubernetes, Store};
+use trimtab_runtime::{Kind, Kubernetes};
 
 use super::{conclude::History, wiring::Shared};
 use crate::{
     Error, Pass, Preview, Reconcile, Result,
     env::Env,
+    gate::Gate,
     metrics::{ControllerMetrics, GaugeShare},
     needs::child_kinds,
     outline::StepOutline,
@@ -32,6 +33,17 @@ use crate::{
     spans,
 };
 
+/// How soon a parent is tried again that could not be read.
+const CONFIRM_AGAIN: Duration = Duration::from_secs(1);
+
+/// What a pass is for. One that is not real has a cluster that refuses writes.
+#[derive(Clone, Copy)]
+enum Mode<'a> {
+    Real,
+    Trial(&'a Kubernetes),
+    Preview(&'a Kubernetes),
+}
+
 pub(super) struct Worker<R: Reconcile> {
     pub(super) shared: Arc<Shared>,
     reconcile: Arc<R>,
@@ -40,6 +52,8 @@ pub(super) struct Worker<R: Reconcile> {
     blank_status: Value,
     /// Set if its restarts are paced.
     pacing: Option<Pacing>,
+    /// The cluster for trials, if its passes can be tried.
+    for_trials: Option<Kubernetes>,
     /// A parent's record is taken out during its pass.
     records: Mutex<HashMap<ObjectKey, Box<Record<R::State>>>>,
 }
@@ -110,6 +124,7 @@ impl<R: Reconcile> Worker<R> {
             inputs: needs.inputs.into(),
             blank_status: reconcile.blank_status(),
             pacing: None,
+            for_trials: None,
             records: Mutex::default(),
             reconcile,
         })
@@ -126,33 +141,21 @@ impl<R: Reconcile> Worker<R> {
         Self { pacing, ..self }
     }
 
-    /// Waits until this process leads, and knows which parents restart. Returns `false` if it is
-    /// told to stop first.
-    pub(super) async fn lead(&self) -> bool {
-        let env = &self.shared.env;
-        match &self.pacing {
-            Some(pacing) => env.tasks.until_stopping(pacing.rollout.loaded()).await.is_some(),
-            None => env.lead().await,
-        }
+    /// A paced pass decides what is held back, which a stale parent must have no part in.
+    pub(super) fn with_trials(self, only_builds: bool) -> Self {
+        let can_try = only_builds && self.pacing.is_none();
+        Self { for_trials: can_try.then(|| self.shared.env.read_only_cluster()), ..self }
     }
 
-    /// Waits for the parents' list. A child's kind that cannot be listed is reported on each parent.
-    pub(super) async fn warm_up(&self) -> Result<()> {
-        let Shared { env, parents, children, writes_conditions, .. } = &*self.shared;
-        let kind = parents.store().kind();
-        if matches!(parents.store().synced().await, Ok(false)) {
-            let remedy = "install the CRD that the `manifests` command prints";
-            tracing::error!("waiting for {kind}, which the cluster does not serve; {remedy}");
+    /// Waits until this process leads, and knows all that every pass would have to ask for.
+    pub(super) async fn lead(&self) {
+        self.shared.env.leading.cancelled().await;
+        if self.for_trials.is_none() {
+            self.shared.confirm_all().await;
         }
-        parents.store().listed().await;
-        if *writes_conditions && !env.cluster.require(kind).await?.has_status {
-            return Err(Error::permanent(format!(
-                "the CRD of {kind} has no status subresource; give it `status = \"trimtab::Status\"` and install it again"
-            )));
+        if let Some(pacing) = &self.pacing {
+            pacing.rollout.loaded().await;
         }
-        futures::future::join_all(children.iter().map(Store::synced)).await;
-        env.mark_ready();
-        Ok(())
     }
 
     pub(super) async fn serve(
@@ -164,6 +167,19 @@ impl<R: Reconcile> Worker<R> {
         let running = Running { queue: shared.queue.clone(), key, next: Mutex::default() };
         let (running, start) = (Arc::new(running), Instant::now());
         let key = &running.key;
+        let is_first = || !self.records.lock().contains_key(key);
+        let mode = match &self.for_trials {
+            Some(read_only) if is_first() && shared.looks_settled(key) => Mode::Trial(read_only),
+            _ => Mode::Real,
+        };
+        if let Mode::Real = mode
+            && let Err(error) = Box::pin(shared.confirm_parent(key)).await
+        {
+            tracing::warn!(parent = %key, "cannot tell whether it is still as it was listed: {error}");
+            let delay = error.delay().unwrap_or_default().max(CONFIRM_AGAIN);
+            *running.next.lock() = Next { timer: Some((delay, Priority::Change)), hold: delay };
+            return;
+        }
         let parent = parents.get(key).map(|parent| parent.object());
         let parent = parent.filter(|parent| parents.membership(parent) != Membership::Foreign);
 
@@ -184,7 +200,7 @@ impl<R: Reconcile> Worker<R> {
         let mut record = record.unwrap_or_else(|| Box::new(Record { uid, ..Record::default() }));
 
         let _active = GaugeShare::new(&shared.metrics.active, 1);
-        let pass = self.begin(parent, None);
+        let pass = self.begin(parent, mode);
         let next = async {
             if let Some(pacing) = &self.pacing {
                 Box::pin(self.pace(pacing, &mut record.turn, &pass, running.clone())).await;
@@ -218,7 +234,7 @@ impl<R: Reconcile> Worker<R> {
             || Turn::new(pacing.rollout.clone(), parent, Arc::new(self.waker(parent.key()))).into();
         let turn = turn.get_or_insert_with(new);
         if turn.is_paced(parent) {
-            let preview = self.begin(parent.clone(), Some(&pacing.read_only));
+            let preview = self.begin(parent.clone(), Mode::Preview(&pacing.read_only));
             let previews = self.previews(&preview, running).await;
             let metadata = &parent.value()["metadata"];
             let inputs =
@@ -230,7 +246,7 @@ impl<R: Reconcile> Worker<R> {
 
     /// With `if_affected`, there is none for a parent that reads no given object.
     pub(super) async fn preview(&self, parent: Object, if_affected: bool) -> Vec<Preview> {
-        let pass = self.begin(parent, Some(&self.shared.env.cluster));
+        let pass = self.begin(parent, Mode::Preview(&self.shared.env.cluster));
         let previews = self.previews(&pass, ()).await;
         let is_affected = pass.0.reader.has_read_given.load(Ordering::Relaxed);
         if is_affected || !if_affected { previews } else { Vec::new() }
@@ -262,27 +278,30 @@ impl<R: Reconcile> Worker<R> {
         move || queue.upgrade().iter().for_each(|it| it.push(key.clone(), Priority::Change))
     }
 
-    /// With a `read_only` cluster, the pass is a preview.
-    fn begin(&self, parent: Object, read_only: Option<&Kubernetes>) -> Pass {
+    fn begin(&self, parent: Object, mode: Mode<'_>) -> Pass {
         let Shared { env, manager, parents, children, orphaning, .. } = &*self.shared;
         let watched = Watched {
             parents: parents.clone(),
             children: children.clone(),
             writer: self.shared.writer(parent.key()),
-            gate: env.gate.clone(),
+            gate: if let Mode::Trial(_) = mode { Gate::closed() } else { env.gate.clone() },
             recorded: env.metrics.recorded.clone(),
             parked: self.shared.parked.clone(),
             leaving: !parent.is_terminating()
                 && !is_paused(&parent)
                 && parents.membership(&parent) == Membership::Leaving,
             saw_orphaning: parent.uid().is_some_and(|uid| orphaning.lock().contains(uid)),
-            preview: read_only.is_some(),
+            preview: matches!(mode, Mode::Preview(_)),
+            trial: matches!(mode, Mode::Trial(_)),
         };
         let (namespace, wake) = (parent.key().namespace.as_deref(), self.waker(parent.key()));
         let mut reader = Reader::subscribing(&env.cache, &self.inputs, namespace, wake);
         reader.given.clone_from(&env.given);
         let parent = if watched.leaving { as_deleted(parent) } else { parent };
-        let cluster = read_only.unwrap_or(&env.cluster).clone();
+        let cluster = match mode {
+            Mode::Real => env.cluster.clone(),
+            Mode::Trial(read_only) | Mode::Preview(read_only) => read_only.clone(),
+        };
         let mut pass = Inner::new(cluster, &env.operator, manager, parent, reader);
         (pass.scope, pass.watched) = (env.cache.scope().clone(), Some(watched));
         // The CRD may require fields of the status that no hook has set yet.

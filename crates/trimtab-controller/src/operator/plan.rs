@@ -8,7 +8,7 @@ use trimtab_runtime::{
     internal::{as_applied, serving},
 };
 
-use super::Operator;
+use super::{Operator, run::Use};
 use crate::{Error, Preview, Result, env::Env, gate::Gate, given::Given};
 
 const CONVERSION_TIMEOUT: Duration = Duration::from_secs(30);
@@ -44,7 +44,7 @@ impl Operator {
     }
 
     pub(super) async fn connect_to_read(&self) -> Result<Env> {
-        Ok(self.connect(&Gate::closed(), |cluster| cluster).await?.1)
+        Ok(self.connect(&Gate::closed(), Use::Read).await?.1)
     }
 
     pub(super) async fn plan_stored(&self, env: &Env, only: Option<&str>) -> Result<Vec<Preview>> {

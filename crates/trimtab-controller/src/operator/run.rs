@@ -3,13 +3,20 @@ use std::{pin::pin, sync::Arc};
 use futures::{StreamExt, future::try_join, stream::FuturesUnordered};
 use k8s_openapi::api::coordination::v1::Lease;
 use tokio_util::sync::CancellationToken;
-use trimtab_runtime::{Cache, Kind, Kubernetes};
+use trimtab_runtime::{Cache, Kind, Kubernetes, internal::cache_from_watch_cache};
 
 use super::{Operator, lease::Election, probes};
 use crate::{
     Error, Explanation, Result, env::Env, explain::Inquiry, gate::Gate, metrics::Metrics,
     parents::Selected, rollout::Rollout, tasks::Tasks,
 };
+
+/// What an operator connects for.
+pub(super) enum Use {
+    Run,
+    /// `plan` and `explain`, which confirm nothing, and so take consistent lists.
+    Read,
+}
 
 impl Operator {
     /// Works until `shutdown` completes, or a component fails, then lets all work finish and
@@ -28,8 +35,7 @@ impl Operator {
         let gate = Gate::closed();
         let _closed_on_drop = gate.close_on_drop();
         let (direct, env) = tokio::select! {
-            // Where the server asks us to wait, the queue does that, and the worker is free.
-            connected = self.connect(&gate, Kubernetes::without_retries) => connected?,
+            connected = self.connect(&gate, Use::Run) => connected?,
             () = &mut shutdown => return Ok(()),
         };
         let envs: Vec<_> =
@@ -146,13 +152,8 @@ impl Operator {
         inquiry.explain(name).await
     }
 
-    /// The cluster as it is, and an environment whose client goes through `gate`. Its cluster is
-    /// given to `adapt` once it has answered.
-    pub(super) async fn connect(
-        &self,
-        gate: &Gate,
-        adapt: fn(Kubernetes) -> Kubernetes,
-    ) -> Result<(Kubernetes, Env)> {
+    /// The cluster as it is, and an environment whose client goes through `gate`.
+    pub(super) async fn connect(&self, gate: &Gate, purpose: Use) -> Result<(Kubernetes, Env)> {
         let declared = self.declare()?;
         let direct = match &self.client {
             Some(client) => Kubernetes::new(client.clone()),
@@ -164,10 +165,17 @@ impl Operator {
             gate.guard(direct.client().clone(), metrics.clone()),
         );
         cluster.discover(&Kind::of::<Lease>()).await?;
-        let cluster = adapt(cluster);
+        let scope = self.scope.clone();
+        let (cache, cluster) = match purpose {
+            Use::Read => (Cache::new(cluster.clone(), scope), cluster),
+            Use::Run => {
+                // Where the server asks us to wait, the queue does that, and the worker is free.
+                let cluster = cluster.without_retries();
+                (cache_from_watch_cache(cluster.clone(), scope), cluster)
+            }
+        };
 
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| self.name.to_string());
-        let cache = Cache::new(cluster.clone(), self.scope.clone());
         let selected = (cluster.clone(), cache.clone(), self.selector.clone());
         let mut paced = declared.with_conditions.clone();
         paced.retain(|kind| {

@@ -20,7 +20,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use trimtab_core::Object;
-use trimtab_runtime::{Kind, Runtime, Store};
+use trimtab_runtime::{Kind, Runtime, internal::confirm};
 
 use self::ledger::{Ledger, Phase};
 pub use self::review::Pending;
@@ -98,19 +98,17 @@ impl Rollout {
         }
     }
 
-    /// The cache of a standby may lack the last writes of the leader, so this asks the server.
+    /// The cache of a standby may lack the last writes of the leader, so it is confirmed first.
     async fn load(&self, env: &Env) {
         let (mut ledger, mut count) = (Ledger::default(), 0);
         for kind in &self.kinds {
-            let mut failures = 0;
-            let parents = loop {
-                match Store::list(&env.cluster, kind, env.cache.scope(), &env.selector).await {
-                    Ok(parents) => break parents.all(),
-                    Err(error) => tracing::warn!("cannot find out which parents restart: {error}"),
-                }
+            let (parents, mut failures) = ((env.parents)(kind), 0);
+            while let Err(error) = confirm(parents.store()).await {
+                tracing::warn!("cannot find out which parents restart: {error}");
                 failures += 1;
                 tokio::time::sleep(backoff(failures)).await;
-            };
+            }
+            let parents = parents.all();
             count += parents.len();
             parents.iter().for_each(|parent| ledger.add(&parent.object()));
         }

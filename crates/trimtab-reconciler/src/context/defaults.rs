@@ -3,7 +3,8 @@ use std::collections::{BTreeMap, HashSet};
 use trimtab_controller::{Error, Result, internal::PassExt};
 use trimtab_core::{Action, Change, Object, Plan, Readiness, names};
 use trimtab_runtime::{
-    Convergence, Depth, Error as RuntimeError, Kind, Policy, internal::with_memory,
+    Convergence, Depth, Error as RuntimeError, Kind, Policy,
+    internal::{confirming, with_memory},
 };
 
 use crate::{
@@ -39,7 +40,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         let keys: HashSet<_> = desired.iter().map(|object| object.key().clone()).collect();
         let is_own = |kind: &Kind| self.options().is_none_or(|it| it.kinds.contains(kind));
         let convergence = self.convergence(is_own);
-        let retry = self.is_preview().then(|| desired.clone());
+        let retry = self.pass().is_preview().then(|| desired.clone());
         let mut plan = match (convergence.plan_against(desired, live).await, retry) {
             (Err(error), Some(desired)) if is_forbidden(&error) => {
                 self.notes().is_local = true;
@@ -76,7 +77,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
                 self.add_finalizer().await?;
             }
             if plan.to_apply().next().is_some() {
-                pass.confirm_parent(needs_fresh_parent(owner, &policy, &plan)).await?;
+                Box::pin(pass.confirm_parent(needs_fresh_parent(owner, &policy, &plan))).await?;
             }
         }
         // Boxed, or every pass would move the large state of writes that few of them make.
@@ -286,7 +287,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
             (names::OPERATOR.into(), pass.operator().into()),
             (names::STEP.into(), self.step_name().into()),
         ];
-        if self.is_preview() {
+        if self.pass().is_preview() {
             policy.depth = if self.notes().is_local { Depth::Local } else { Depth::Preview };
         } else if pass.is_paced() {
             // Only the server can tell for certain what restarts.
@@ -295,8 +296,9 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         let live = shared.live.iter().filter(|store| wanted(store.kind())).cloned().collect();
         let convergence =
             Convergence::new(pass.cluster().clone(), shared.owner.clone(), live, policy);
+        let is_real = !pass.is_preview() && !pass.is_trial();
         with_memory(
-            convergence,
+            if is_real { confirming(convergence) } else { convergence },
             shared.memory.dry_runs.clone(),
             pass.children().map(|(_, writer)| writer),
         )

@@ -111,6 +111,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     /// The operator's client. Declare what it needs with [`rule`](crate::Reconciler::rule). In
     /// `plan`, and once leadership is lost, it refuses to write.
     pub fn client(&self) -> &Client {
+        self.pass().ends_trial();
         self.pass().cluster().client()
     }
 
@@ -233,9 +234,10 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         })
     }
 
-    /// Whether this pass belongs to `plan`, so that nothing that it desires will be stored.
+    /// Whether nothing that this pass desires will be stored: it belongs to `plan`, or it only tries
+    /// a parent that was listed from a cache, and a real pass follows.
     pub fn is_preview(&self) -> bool {
-        self.pass().is_preview()
+        self.pass().is_preview() || self.pass().ends_trial()
     }
 
     /// Whether the parent only looks deleted, because it moves to another tenant. That tenant makes

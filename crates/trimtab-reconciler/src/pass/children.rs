@@ -27,6 +27,8 @@ pub(crate) fn has_on_diff<P: Parent, D: Send + 'static>(step: &impl Step<P, D>) 
 
 pub(crate) struct ChildStep<P, D, S> {
     pub(crate) hooks: S,
+    /// Whether they are made from a function, and so are the default ones.
+    pub(crate) is_function: bool,
     pub(crate) revisers: Vec<Box<dyn Revise<P, D>>>,
 }
 
@@ -130,6 +132,10 @@ impl<P: Parent, D: Send + 'static, S: Step<P, D>> StepKind<P, D> for ChildStep<P
 
     fn needs_finalizer(&self) -> bool {
         is_written(|(cx, child)| self.hooks.delete(cx, child))
+    }
+
+    fn only_builds(&self) -> bool {
+        self.is_function && self.revisers.is_empty()
     }
 
     fn revisers(&mut self) -> Option<&mut Vec<Box<dyn Revise<P, D>>>> {

@@ -40,7 +40,7 @@ where
             let Some(blank) = change.desired().filter(|_| is_due).map(source_of) else {
                 return Ok(None);
             };
-            if cx.is_preview() {
+            if cx.pass().is_preview() {
                 add_note(
                     change,
                     format!("its content is generated{}", if rotates { " anew" } else { "" }),

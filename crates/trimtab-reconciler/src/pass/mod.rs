@@ -85,14 +85,14 @@ pub(crate) async fn run<P: Parent, D: Default + Send + 'static>(
         }
         if errors.is_empty() {
             state.memory.dry_runs.retain(|key| cx.published().is_claimed(key));
-            if !cx.is_preview() && !cx.pass().has_held_back() {
+            if !cx.pass().is_preview() && !cx.pass().has_held_back() {
                 callbacks.hooks.on_success(cx).await?;
             }
         }
         Ok(errors)
     };
     let mut errors = Errors::new(errors.await.unwrap_or_else(|error| vec![error]));
-    if let Some(failure) = errors.failure.take_if(|_| !cx.is_preview()) {
+    if let Some(failure) = errors.failure.take_if(|_| !cx.pass().is_preview()) {
         errors.failure = callbacks.hooks.on_error(cx, failure).await.err();
     }
     errors.into_result()

@@ -34,7 +34,7 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
     declare_impacts(cx, &mut plan);
     let mut things = records::all(cx)?;
     things.retain(|(_, thing)| pruning.drops(thing));
-    if cx.is_preview() {
+    if cx.pass().is_preview() {
         // Later steps may wait only for the outputs of a successor that is not made here.
         let removed = records::remove_all(cx, callbacks, &things, &mut plan).await;
         preview(cx, PRUNE, plan, outcomes.iter().any(|outcome| outcome.is_provisional));

@@ -46,7 +46,7 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
     state: &State,
     is_provisional: bool,
 ) -> Outcome {
-    if cx.is_preview() {
+    if cx.pass().is_preview() {
         return preview(cx, node, kind, is_provisional).await;
     }
     let (mut wanted, mut is_applied) = (Wanted::default(), false);

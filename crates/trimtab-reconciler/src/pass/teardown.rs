@@ -25,7 +25,7 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
         let children = cx.convergence(|_| true).owned(|_| false).await?;
         things.retain(|_| !leaves_all(cx.owner(), cx.pass().is_orphaning(), &children));
     }
-    if cx.is_preview() {
+    if cx.pass().is_preview() {
         let mut plan = deletes_left(cx).await?;
         prune::declare_impacts(cx, &mut plan);
         let removed = records::remove_all(cx, callbacks, &things, &mut plan).await;

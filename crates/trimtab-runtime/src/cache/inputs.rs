@@ -10,7 +10,7 @@ use trimtab_core::Object;
 
 use super::{query::Query, sync::SyncState};
 use crate::{
-    Cached, Kind, Kubernetes, Result, Scope,
+    Cached, Kubernetes, Result, Scope,
     follow::{State, Target, Update, follow},
 };
 
@@ -69,11 +69,12 @@ impl ReadState {
 }
 
 impl Inputs {
-    pub(super) fn watch(cluster: &Kubernetes, kind: &Kind, scope: &Scope) -> Arc<Self> {
+    /// A stale list does no harm, since each answer is fetched from the server.
+    pub(super) fn watch(cluster: &Kubernetes, target: Target) -> Arc<Self> {
         let (sync, reads) = (SyncState::pending(), Mutex::default());
         let shared =
-            Arc::new(Shared { cluster: cluster.clone(), scope: scope.clone(), sync, reads });
-        let target = Target { metadata_only: true, ..Target::all(kind.clone(), scope.clone()) };
+            Arc::new(Shared { cluster: cluster.clone(), scope: target.scope.clone(), sync, reads });
+        let target = Target { metadata_only: true, ..target };
         let watch = AbortOnDropHandle::new(tokio::spawn(shared.clone().follow(target)));
         Arc::new(Self { shared, _watch: watch })
     }

@@ -18,7 +18,7 @@ pub use self::{
     query::Query,
     store::{Listening, Store},
 };
-use crate::{Kind, Kubernetes, Scope};
+use crate::{Kind, Kubernetes, Scope, follow::Target};
 
 /// Hands out watches, starting each one once. They stop when the cache and all that it handed
 /// out are dropped.
@@ -38,6 +38,8 @@ pub struct Cache(Arc<Inner>);
 struct Inner {
     cluster: Kubernetes,
     scope: Scope,
+    /// Whether the first list of each watch may be stale.
+    uses_watch_cache: bool,
     stores: Mutex<HashMap<(Kind, String), Store>>,
     inputs: Mutex<HashMap<(Kind, Scope), Arc<Inputs>>>,
 }
@@ -45,7 +47,17 @@ struct Inner {
 impl Cache {
     /// A cache of the objects within `scope`. It watches nothing until it is asked.
     pub fn new(cluster: Kubernetes, scope: Scope) -> Self {
-        Self(Arc::new(Inner { cluster, scope, stores: Mutex::default(), inputs: Mutex::default() }))
+        Self::starting(cluster, scope, false)
+    }
+
+    pub(crate) fn starting(cluster: Kubernetes, scope: Scope, uses_watch_cache: bool) -> Self {
+        let (stores, inputs) = Default::default();
+        Self(Arc::new(Inner { cluster, scope, uses_watch_cache, stores, inputs }))
+    }
+
+    fn target(&self, kind: &Kind, scope: &Scope) -> Target {
+        let freshness = self.0.uses_watch_cache.then(Arc::default);
+        Target { freshness, ..Target::all(kind.clone(), scope.clone()) }
     }
 
     /// The namespaces that it watches.
@@ -59,7 +71,8 @@ impl Cache {
     ///
     /// Outside a Tokio runtime.
     pub fn store(&self, kind: &Kind, selector: &Selector) -> Store {
-        let start = || Store::watch(&self.0.cluster, kind, &self.0.scope, selector);
+        let target = || Target { selector: selector.clone(), ..self.target(kind, &self.0.scope) };
+        let start = || Store::watch(&self.0.cluster, target());
         self.0
             .stores
             .lock()
@@ -85,7 +98,7 @@ impl Cache {
         all.retain(|(_, watched), inputs| {
             *watched == self.0.scope || Arc::strong_count(inputs) > 1
         });
-        let start = || Inputs::watch(&self.0.cluster, query.kind(), &scope);
+        let start = || Inputs::watch(&self.0.cluster, self.target(query.kind(), &scope));
         all.entry((query.kind().clone(), scope.clone()))
             .or_insert_with(start)
             .subscribe(query, wake)

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     Cached, Kind, Kubernetes, Result, Runtime, Scope,
     cached::{Compressor, Name},
-    follow::{Target, Update, follow},
+    follow::{Freshness, Target, Update, follow},
     retry::Backoff,
     selector::selects,
 };
@@ -66,6 +66,8 @@ struct Shared {
     selector: Selector,
     index: Mutex<Index>,
     sync: SyncState,
+    /// Set if it starts from the server's watch cache.
+    freshness: Option<Arc<Freshness>>,
     listeners: Listeners<Listener>,
     serving_listeners: Listeners<ServingListener>,
     reread_due: Notify,
@@ -79,15 +81,9 @@ pub struct Listening {
 }
 
 impl Store {
-    pub(super) fn watch(
-        cluster: &Kubernetes,
-        kind: &Kind,
-        scope: &Scope,
-        selector: &Selector,
-    ) -> Self {
-        let shared = Shared::new(kind, selector, SyncState::pending());
-        let target =
-            Target { selector: selector.clone(), ..Target::all(kind.clone(), scope.clone()) };
+    pub(super) fn watch(cluster: &Kubernetes, target: Target) -> Self {
+        let Target { kind, selector, freshness, .. } = &target;
+        let shared = Shared::new(kind, selector, SyncState::pending(), freshness.clone());
         let (task, cluster) = (shared.clone(), cluster.clone());
         let watch = tokio::spawn(async move {
             tokio::join!(task.follow(&cluster, target), task.reread(&cluster));
@@ -107,7 +103,7 @@ impl Store {
         selector: &Selector,
     ) -> Result<Self> {
         let served = cluster.serving(kind).await?;
-        let shared = Shared::new(kind, selector, SyncState::done(served.is_some()));
+        let shared = Shared::new(kind, selector, SyncState::done(served.is_some()), None);
         let parts = served.iter().flat_map(|served| scope.parts(served.namespaced));
         let lists = Vec::from_iter(parts.map(|part| cluster.list_packed(kind, part, selector)));
         let lists = futures::stream::iter(lists).buffer_unordered(LISTS_AT_ONCE);
@@ -140,6 +136,40 @@ impl Store {
     /// Whether the store is a single list, which found no version of the kind served.
     pub(crate) async fn found_kind_unserved(&self) -> bool {
         self.watch.is_none() && matches!(self.synced().await, Ok(false))
+    }
+
+    fn freshness(&self) -> Option<&Freshness> {
+        self.shared.freshness.as_deref()
+    }
+
+    pub(crate) fn is_confirmed(&self) -> bool {
+        self.freshness().is_none_or(Freshness::is_confirmed)
+    }
+
+    /// Waits until the whole store is [fresh](Freshness), which takes a list unless it is already.
+    pub(crate) async fn confirm(&self) -> Result<()> {
+        let Some(freshness) = self.freshness() else { return Ok(()) };
+        freshness.request_list();
+        freshness.confirmed().await
+    }
+
+    /// Reads one object from the server, unless the store is known to be fresh in that.
+    pub(crate) async fn confirm_one(
+        &self,
+        cluster: &Kubernetes,
+        key: &ObjectKey,
+        writer: Option<Writer>,
+    ) -> Result<()> {
+        match self.doubts(key) {
+            true => self.shared.read(cluster, key, writer).await,
+            false => Ok(()),
+        }
+    }
+
+    /// Whether only the server can say what the object is like by now.
+    pub(crate) fn doubts(&self, key: &ObjectKey) -> bool {
+        let count = || self.shared.index.lock().state().len();
+        self.freshness().is_some_and(|it| !it.is_confirmed() && it.doubts(&Name::of(key), count))
     }
 
     /// One object.
@@ -208,7 +238,12 @@ impl Drop for RequestGuard<'_> {
 }
 
 impl Shared {
-    fn new(kind: &Kind, selector: &Selector, sync: SyncState) -> Arc<Self> {
+    fn new(
+        kind: &Kind,
+        selector: &Selector,
+        sync: SyncState,
+        freshness: Option<Arc<Freshness>>,
+    ) -> Arc<Self> {
         let (kind, selector) = (kind.clone(), selector.clone());
         let (index, reread_due, compressor) = Default::default();
         let (listeners, serving_listeners) = (Listeners::new(), Listeners::new());
@@ -217,6 +252,7 @@ impl Shared {
             selector,
             index,
             sync,
+            freshness,
             listeners,
             serving_listeners,
             reread_due,
@@ -247,6 +283,7 @@ impl Shared {
         let name = Name::of(key);
         let id = self.index.lock().begin_request(&name, writer);
         let mut guard = RequestGuard { shared: self, name, id, response: Response::Unknown };
+        let freshness = self.freshness.as_ref().filter(|it| it.is_asked());
         let answer = request.await?;
         guard.response = match answer.clone().into() {
             Some(stored) if selects(&self.selector, &stored) => {
@@ -256,7 +293,24 @@ impl Shared {
             Some(_) => Response::Unknown,
             None => deleting.map_or(Response::Absent, |uid| Response::Gone(uid.to_owned())),
         };
+        let stored = matches!(guard.response, Response::Stored(_)).then(|| guard.name.clone());
+        drop(guard);
+        // An object that is absent is not settled: a watch that lags may still bring an earlier one.
+        freshness.zip(stored).into_iter().for_each(|(freshness, name)| freshness.was_read(name));
         Ok(answer)
+    }
+
+    async fn read(
+        &self,
+        cluster: &Kubernetes,
+        key: &ObjectKey,
+        writer: Option<Writer>,
+    ) -> Result<()> {
+        let read = async {
+            let found = cluster.read(&self.kind, key.namespace.as_deref(), &key.name).await?;
+            Ok(found.filter(|found| selects(&self.selector, found)))
+        };
+        self.record(key, writer, None, read).await.map(drop)
     }
 
     async fn follow(&self, cluster: &Kubernetes, target: Target) {
@@ -286,11 +340,7 @@ impl Shared {
             let names = std::mem::take(&mut self.index.lock().to_reread);
             for name in names {
                 let key = self.kind.key(name.namespace(), name.name());
-                let read = async {
-                    let found = cluster.read(&self.kind, name.namespace(), name.name()).await?;
-                    Ok(found.filter(|found| selects(&self.selector, found)))
-                };
-                if let Err(error) = self.record(&key, None, None, read).await {
+                if let Err(error) = self.read(cluster, &key, None).await {
                     backoff.wait(error.retry_after()).await;
                     self.change(|index| index.to_reread.push(name));
                 }

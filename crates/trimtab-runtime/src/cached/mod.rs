@@ -6,7 +6,7 @@ mod text;
 
 use std::sync::Arc;
 
-use trimtab_core::{Object, ObjectKey};
+use trimtab_core::{Object, ObjectKey, internal::objects::on_demand};
 
 pub(crate) use self::{name::Name, packed::Packed, text::Compressor};
 use crate::{Error, Kind, Result};
@@ -35,6 +35,11 @@ impl Cached {
     /// Unpacks the object. Of an object that is nested more than 128 levels deep, only some metadata is left.
     pub fn object(&self) -> Object {
         self.packed.unpack(&self.kind)
+    }
+
+    /// As [`object`](Self::object), but it is unpacked only when more than its identity is needed.
+    pub(crate) fn on_demand(self) -> Object {
+        on_demand(self.key(), self.is_terminating(), move || self.object().into_value())
     }
 
     /// Unpacks the object for a reader who would take a missing part for an empty one.

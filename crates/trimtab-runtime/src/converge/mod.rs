@@ -13,7 +13,9 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
-use trimtab_core::{Change, Memory, Object, ObjectKey, Owner, internal::ownership::owner_label};
+use trimtab_core::{
+    Change, Memory, Object, ObjectKey, Owner, internal::ownership::owner_label, names,
+};
 
 pub use self::{
     apply::Applied,
@@ -76,6 +78,8 @@ pub struct Convergence {
     progress: Option<Arc<Progress>>,
     /// Whether the plan was shown to someone, so that nothing may be replaced that it did not name.
     is_announced: bool,
+    /// Whether it goes by the stores only as far as they are known to be fresh.
+    confirms: bool,
 }
 
 impl Convergence {
@@ -90,6 +94,7 @@ impl Convergence {
             memory: SharedMemory::default(),
             writer: None,
             progress: None,
+            confirms: false,
         }
     }
 
@@ -161,6 +166,12 @@ impl Convergence {
         })
     }
 
+    /// Whether the objects are a set's. Those are many, and most are not looked at again once they
+    /// are judged, so their trees are dropped.
+    fn is_for_set(&self) -> bool {
+        owner_label(&self.owner).0 == names::SET_MEMBER
+    }
+
     /// Reads past the store, which sees only what carries our label, and brings it up to date.
     async fn refresh(&self, served: &Served, object: &Object) -> Result<Option<Object>> {
         let read = self.cluster.get(served, object.key());
@@ -179,6 +190,12 @@ pub fn with_memory(
     Convergence { memory, writer, ..convergence }
 }
 
+/// Has `convergence` ask the server wherever one of its stores may still be stale.
+#[must_use]
+pub fn confirming(convergence: Convergence) -> Convergence {
+    Convergence { confirms: true, ..convergence }
+}
+
 /// Runs them all, a bounded number at a time, and returns their results in order or every error.
 pub(crate) async fn all<T>(work: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
     let (mut done, mut errors) = (Vec::new(), Vec::new());
@@ -193,6 +210,10 @@ pub(crate) async fn all<T>(work: Vec<impl Future<Output = Result<T>>>) -> Result
 
 /// Runs them all, `at_once` at a time, and returns their outputs in order.
 async fn in_order<T>(at_once: usize, work: Vec<impl Future<Output = T>>) -> Vec<T> {
+    // Most steps have one child, for which the queue below would cost more than the work.
+    if let [_] = work.as_slice() {
+        return futures::future::join_all(work).await;
+    }
     // Unordered, so that a slow object holds up only its own place.
     let numbered = work.into_iter().enumerate().map(|(at, it)| it.map(move |it| (at, it)));
     let running = futures::stream::iter(Vec::from_iter(numbered)).buffer_unordered(at_once);

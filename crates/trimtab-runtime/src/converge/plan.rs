@@ -1,9 +1,9 @@
 use std::collections::HashSet;
 
 use trimtab_core::{
-    Action, Answer, Change, Claim, Desired, Mode, Object, Plan, Preparation, classify,
+    Action, Answer, Change, Claim, Desired, Mode, Object, Plan, Preparation,
     internal::{
-        changes::{adopt, record_stored},
+        changes::{add_to, adopt, classification_for, drop_live_tree, record_stored},
         deletion::{contains, is_container},
         handover::{MANIFEST_MANAGERS, has_manager},
         ownership::{has_applied_unmarked, is_restored, with_former_reference},
@@ -15,7 +15,7 @@ use trimtab_core::{
 use super::{
     CONCURRENCY, Convergence, Depth, all, defer::defer, definitions::defined_by, dry_run, in_order,
 };
-use crate::{Error, Kind, Result, Served, Store, takeover};
+use crate::{Cached, Error, Kind, Result, Served, Store, takeover};
 
 /// How the kinds of some objects are served.
 struct Kinds(Vec<Served>);
@@ -93,24 +93,35 @@ impl Convergence {
                 .await?;
 
         // A Namespace or a definition that is made again comes back empty.
-        let going = found.iter().flatten().map(|(live, _)| live);
-        let going: Vec<_> =
-            going.filter(|it| it.is_terminating() && is_container(it.key())).cloned().collect();
+        let going =
+            found.iter().flatten().filter(|it| it.is_terminating() && is_container(it.key()));
+        let going: Vec<_> = going.cloned().collect();
 
-        let (mut desired, mut live, mut adopted) = (Vec::new(), Vec::new(), HashSet::new());
-        for (object, found) in objects.into_iter().zip(found) {
-            let found = found.filter(|_| !going.iter().any(|it| contains(it, object.key())));
-            if let Some((_, true)) = &found {
-                adopted.insert(object.key().clone());
-            }
-            let found = found.map(|(live, _)| live);
-            desired.push(self.prepare(served(&object), object, found.as_ref())?);
-            live.extend(found);
-        }
         // Whoever reviews the plan must see a replacement as one, and only the server can tell.
         let is_forced = self.policy.mode == Mode::Always && self.policy.depth != Depth::Quick;
         let mode = if is_forced { Mode::DryRun } else { self.policy.mode };
-        let classified = classify(mode, desired, live, &self.memory.0.lock())?;
+        let (mut classified, mut conflicts) = (classification_for(&objects)?, Vec::new());
+        let (mut adopted, mut taken_over) = (HashSet::new(), HashSet::new());
+        for (object, live) in objects.into_iter().zip(found) {
+            let adopts = match live.as_ref().map_or(Ok(false), |live| self.admit(live)) {
+                Ok(adopts) => adopts,
+                Err(conflict) => {
+                    conflicts.push(conflict);
+                    continue;
+                }
+            };
+            let live = live.filter(|_| !going.iter().any(|it| contains(it, object.key())));
+            if let Some(live) = &live {
+                adopted.extend(adopts.then(|| live.key().clone()));
+                taken_over.extend(self.is_takeover_due(live, adopts).then(|| live.key().clone()));
+            }
+            let desired = self.prepare(served(&object), object, live.as_ref())?;
+            let change = add_to(&mut classified, mode, desired, live, &self.memory.0.lock());
+            if change.action() == Action::Unchanged && self.is_for_set() {
+                drop_live_tree(change);
+            }
+        }
+        Error::join(conflicts)?;
 
         let asks = match self.policy.depth {
             Depth::Quick => self.policy.mode == Mode::DryRun,
@@ -146,10 +157,9 @@ impl Convergence {
             if adopted.contains(change.key()) {
                 adopt(change);
             }
-            if is_forced && !self.policy.create_once {
+            if (is_forced && !self.policy.create_once) || taken_over.contains(change.key()) {
                 change.force();
             }
-            self.note_takeover(change);
         }
         // Only the server can say whether such a forced update restarts a workload.
         let is_unanswered = |change: &&mut Change| {
@@ -197,23 +207,28 @@ impl Convergence {
         Ok(Change::apply(self.prepare(&served, object, None)?, None))
     }
 
-    /// The live object, and whether it would be adopted.
+    /// The live object.
     async fn find(
         &self,
         served: &Served,
         object: &Object,
         given: &[Object],
-    ) -> Result<Option<(Object, bool)>> {
+    ) -> Result<Option<Object>> {
         let store = self.store(object)?;
         store.synced().await?;
-        let given = given.iter().find(|live| live.key() == object.key()).cloned();
-        let live = match given.or_else(|| store.get(object.key()).map(|cached| cached.object())) {
-            Some(live) => Some(live),
-            None if self.policy.depth == Depth::Quick => None,
-            None if store.found_kind_unserved().await => None,
-            None => self.refresh(served, object).await?,
-        };
-        live.map(|live| Ok((live.clone(), self.admit(&live)?))).transpose()
+        if let Some(given) = given.iter().find(|live| live.key() == object.key()) {
+            return Ok(Some(given.clone()));
+        }
+        if !(self.confirms && store.doubts(object.key())) {
+            let cached = store.get(object.key()).map(Cached::on_demand);
+            if cached.is_some()
+                || self.policy.depth == Depth::Quick
+                || store.found_kind_unserved().await
+            {
+                return Ok(cached);
+            }
+        }
+        Box::pin(self.refresh(served, object)).await
     }
 
     /// Decides whether we may write to `live`, and says whether that would adopt it.
@@ -279,15 +294,7 @@ impl Convergence {
     }
 
     /// An object that still has a former manager is an update, whatever its content.
-    pub(super) fn note_takeover(&self, change: &mut Change) {
-        if change.live().is_some_and(|live| {
-            takeover::is_due(
-                live,
-                self.owner.manager(),
-                &self.former_managers(live, change.adopts()),
-            )
-        }) {
-            change.force();
-        }
+    pub(super) fn is_takeover_due(&self, live: &Object, adopts: bool) -> bool {
+        takeover::is_due(live, self.owner.manager(), &self.former_managers(live, adopts))
     }
 }

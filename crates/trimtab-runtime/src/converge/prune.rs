@@ -9,13 +9,13 @@ use trimtab_core::{
             Deletion, by_deletion_turn, cancel_unsafe_deletes, controlled_by, deletion_turn,
             foreign_controller, is_aggregated, protection,
         },
+        objects::unread,
         ownership::{is_kept, is_restored, owner_label},
     },
-    names,
 };
 
 use super::{Applied, CONCURRENCY, Convergence, in_order};
-use crate::{DeleteOptions, Error, Kind, Result, Served, contention::Contention};
+use crate::{Cached, DeleteOptions, Error, Kind, Result, Served, Store, contention::Contention};
 
 /// The field manager of the controller that gathers the rules of aggregated ClusterRoles.
 const AGGREGATOR: &str = "clusterrole-aggregation-controller";
@@ -45,8 +45,8 @@ pub async fn owned_or_restored(
     convergence: &Convergence,
     skip: impl Fn(&ObjectKey) -> bool,
 ) -> Result<Vec<Object>> {
-    let accept = |live: &Object| convergence.is_ours(live) || is_restored(&convergence.owner, live);
-    convergence.labelled(skip, accept).await
+    convergence.confirm().await?;
+    convergence.labelled(skip, |live| convergence.is_ours_or_restored(live)).await
 }
 
 /// As [`Convergence::prune`], with the caller's way to delete one object. Returns the errors of
@@ -92,7 +92,18 @@ impl Convergence {
     ///
     /// If a store is not synced, which is never taken for "nothing there".
     pub async fn owned(&self, skip: impl Fn(&ObjectKey) -> bool) -> Result<Vec<Object>> {
+        self.confirm().await?;
         self.labelled(skip, |live| self.is_ours(live)).await
+    }
+
+    /// No read by name can show that a store lacks nothing.
+    async fn confirm(&self) -> Result<()> {
+        let doubtful = self.live.iter().filter(|store| self.confirms && !store.is_confirmed());
+        super::all(doubtful.map(Store::confirm).collect()).await.map(drop)
+    }
+
+    fn is_ours_or_restored(&self, live: &Object) -> bool {
+        self.is_ours(live) || is_restored(&self.owner, live)
     }
 
     /// The objects with the owner's marks that `accept` takes, except those that `skip` names.
@@ -106,7 +117,8 @@ impl Convergence {
             store.synced().await?;
             let others =
                 store.labelled(&self.owner).into_iter().filter(|cached| !skip(&cached.key()));
-            let ours = others.map(|cached| cached.object()).filter(&accept);
+            let ours = others.map(Cached::on_demand).filter(&accept);
+            let ours = ours.map(|live| if self.is_for_set() { unread(live) } else { live });
             owned.extend(ours.map(|live| (live.key().clone(), live)));
         }
         Ok(owned.into_values().collect())
@@ -120,7 +132,15 @@ impl Convergence {
     ///
     /// As [`owned`](Self::owned).
     pub async fn unwanted(&self, desired: impl Fn(&ObjectKey) -> bool) -> Result<Plan> {
-        let owned = owned_or_restored(self, desired).await?.into_iter();
+        // A stale store that shows nothing to delete only puts that off until its watch catches up.
+        let mut owned = self.labelled(&desired, |live| self.is_ours_or_restored(live)).await?;
+        if owned.is_empty() {
+            return Ok(Plan::default());
+        }
+        if self.confirms && !self.live.iter().all(Store::is_confirmed) {
+            owned = owned_or_restored(self, desired).await?;
+        }
+        let owned = owned.into_iter();
         let unwanted = owned.filter(|live| !live.is_terminating() && !is_kept(&self.owner, live));
         let delete = |live: Object| {
             let is_ours = self.is_ours(&live);
@@ -243,9 +263,7 @@ impl Convergence {
     fn reason_to_spare(&self, live: &Object, planned: &Object) -> Option<String> {
         let owner = &self.owner;
         // Only a set deletes what it cannot prove its own, and only when its user asks for that.
-        let is_adopted = self.policy.adopt
-            && owner_label(owner).0 == names::SET_MEMBER
-            && is_restored(owner, live);
+        let is_adopted = self.policy.adopt && self.is_for_set() && is_restored(owner, live);
         if !(self.is_ours(live) || is_adopted) || is_kept(owner, live) {
             return Some("no longer ours to delete".into());
         }

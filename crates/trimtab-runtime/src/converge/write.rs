@@ -135,7 +135,9 @@ impl Attempt<'_> {
             if adopts {
                 changes::adopt(&mut self.change);
             }
-            convergence.note_takeover(&mut self.change);
+            if self.change.live().is_some_and(|live| convergence.is_takeover_due(live, adopts)) {
+                self.change.force();
+            }
         }
     }
 

@@ -17,7 +17,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{target::Target, update::Update};
 use crate::{
-    Cached, Error, Kubernetes, Result, Served, cached::Packed, read::pages, refusal::Purpose,
+    Cached, Error, Kubernetes, Result, Served,
+    cached::Packed,
+    read::{Listed, listed},
+    refusal::Purpose,
     retry::Backoff,
 };
 
@@ -45,6 +48,8 @@ pub(super) fn changes(
     let mut params = WatchParams::default().timeout(WATCH_SECONDS).labels_from(&target.selector);
     params.field_selector = target.field_selector();
     let failure = |error| cluster.failure(Purpose::Kind("watch", &served.kind), error);
+    let reach =
+        move |version: &str| target.freshness.iter().for_each(|it| it.reach(namespace, version));
     async_stream::try_stream! {
         let (mut backoff, mut failures, mut ended_early) = (Backoff::default(), 0, false);
         loop {
@@ -81,7 +86,7 @@ pub(super) fn changes(
             };
 
             if was_cut {
-                require_version(cluster, served, target, namespace, &version).await?;
+                require_version(cluster, served, target, &version).await?;
             }
             failures = 0;
             let mut events = pin!(events);
@@ -92,6 +97,7 @@ pub(super) fn changes(
                     WatchEvent::Deleted(it) => Update::Gone(cached(it)),
                     WatchEvent::Bookmark(bookmark) => {
                         version = bookmark.metadata.resource_version;
+                        reach(&version);
                         continue;
                     }
                     WatchEvent::Error(status) => Err(failure(kube::Error::Api(status)))?,
@@ -100,6 +106,7 @@ pub(super) fn changes(
                     latest.clone_into(&mut version);
                 }
                 yield update;
+                reach(&version);
             }
             ended_early = started.elapsed().as_secs() + 1 < WATCH_SECONDS.into();
             // A server that ends each watch at once must not be asked in a tight loop.
@@ -110,19 +117,33 @@ pub(super) fn changes(
     }
 }
 
-/// Fails if the server has not reached `version`. A list by name tells, and reads one key at most.
+/// The server's present version for the kind, if that is a number. A consistent list by name tells,
+/// and reads one key at most. Without a namespace it would read them all.
+pub(super) async fn present_version(
+    cluster: &Kubernetes,
+    served: &Served,
+    target: &Target,
+) -> Result<Option<u64>> {
+    let by_name = target.field_selector().unwrap_or_else(|| "metadata.name=trimtab".into());
+    let (patient, params) = (cluster.with_retries(), ListParams::default().fields(&by_name));
+    let namespace = target.scope.names().next().unwrap_or("default");
+    let mut parts = pin!(listed(&patient, served, Some(namespace), params, true));
+    while let Some(part) = parts.try_next().await? {
+        if let Listed::End(version) = part {
+            return Ok(version.and_then(|version| version.parse().ok()));
+        }
+    }
+    Ok(None)
+}
+
+/// Fails if the server has not reached `version`.
 async fn require_version(
     cluster: &Kubernetes,
     served: &Served,
     target: &Target,
-    namespace: Option<&str>,
     version: &str,
 ) -> Result<()> {
-    let by_name = target.field_selector().unwrap_or_else(|| "metadata.name=trimtab".into());
-    let (patient, params) = (cluster.with_retries(), ListParams::default().fields(&by_name));
-    let page = pin!(pages(&patient, served, namespace, params, true)).try_next().await?;
-    let number = |version: &str| version.parse::<u64>().ok();
-    match page.and_then(|page| number(&page.version?)).zip(number(version)) {
+    match present_version(cluster, served, target).await?.zip(version.parse::<u64>().ok()) {
         Some((current, ours)) if current < ours => {
             Err(cluster.unreachable("it has gone back to an earlier state, as after a restore"))
         }

@@ -2,24 +2,30 @@
 //! [`follow`] yields its updates, and [`State`] folds them.
 
 mod changes;
+mod freshness;
 mod state;
 mod target;
 mod update;
 
-use std::time::Duration;
+use std::{future::pending, time::Duration};
 
 use futures::{Stream, StreamExt, stream::select_all};
 use kube::api::ListParams;
 
-use self::changes::changes;
+use self::changes::{changes, present_version};
 pub(crate) use self::{
+    freshness::Freshness,
     state::{Delta, State},
     target::Target,
     update::Update,
 };
-use crate::{Error, Kind, Kubernetes, Result, Served, read::pages, retry::Backoff};
+use crate::{
+    Error, Kind, Kubernetes, Result, Served,
+    read::{Listed, listed},
+    retry::Backoff,
+};
 
-/// A page is held twice over while it is decoded, which sets the peak of memory.
+/// How many objects a consistent list takes from etcd at a time.
 const PAGE: u32 = 250;
 
 /// Together these outlast a client's idle connections.
@@ -30,7 +36,7 @@ pub(crate) fn follow(
     cluster: &Kubernetes,
     target: Target,
 ) -> impl Stream<Item = Update> + Send + use<> {
-    let cluster = cluster.clone();
+    let (cluster, freshness) = (cluster.clone(), target.freshness.clone());
     let updates = async_stream::stream! {
         let (mut backoff, mut was_served) = (Backoff::default(), false);
         loop {
@@ -59,6 +65,7 @@ pub(crate) fn follow(
             let asked = failure.as_ref().and_then(Error::retry_after);
             match failure {
                 Some(error) if error.is_not_found() => cluster.discovery.forget(&target.kind),
+                None if target.freshness.as_ref().is_some_and(|it| it.wants_list()) => continue,
                 None | Some(Error::Refused { code: 410, .. }) => {}
                 Some(error @ (Error::Timeout(_) | Error::Unreachable { .. })) => {
                     yield Update::Failed(error);
@@ -69,6 +76,8 @@ pub(crate) fn follow(
             backoff.wait(asked).await;
         }
     };
+    let updates =
+        updates.inspect(move |update| freshness.iter().for_each(|it| it.note_obstacle(update)));
     updates.then(|update| async {
         // A runtime that shuts down closes the connections under the tasks that it is still
         // polling. Such a task ends here, and does not blame the server.
@@ -79,38 +88,56 @@ pub(crate) fn follow(
     })
 }
 
-/// One list and the changes after it, up to the first error.
+/// One list and the changes after it, up to the first error, or until another list is wanted.
 fn list_and_watch(
     cluster: &Kubernetes,
     served: &Served,
     target: &Target,
 ) -> impl Stream<Item = Result<Update>> {
-    let mut params = ListParams::default().limit(PAGE).labels_from(&target.selector);
-    params.field_selector = target.field_selector();
     // No queue repeats a cache's list, so the list itself waits out a 429.
-    let patient = cluster.with_retries();
+    let (patient, freshness) = (cluster.with_retries(), target.freshness.as_deref());
     async_stream::try_stream! {
         yield Update::Listing;
-        let mut watches = Vec::new();
+        let mut params = ListParams::default().labels_from(&target.selector);
+        params.field_selector = target.field_selector();
+        // The watch cache answers in one piece, whatever the limit.
+        let is_cached = freshness.is_some_and(Freshness::begin_list);
+        let params = if is_cached { params.match_any() } else { params.limit(PAGE) };
+        let mut versions = Vec::new();
         for namespace in target.scope.parts(served.namespaced) {
-            let mut version = None;
-            for await page in pages(&patient, served, namespace, params.clone(), target.metadata_only) {
-                let page = page?;
-                version = page.version;
-                for object in page.objects {
-                    yield Update::Listed(object);
+            for await part in listed(&patient, served, namespace, params.clone(), target.metadata_only) {
+                match part? {
+                    Listed::Object(object) => yield Update::Listed(object),
+                    Listed::End(Some(version)) => versions.push((namespace, version)),
+                    Listed::End(None) => Err(Error::Usage(format!(
+                        "cannot watch {}: its list has no resourceVersion",
+                        served.kind
+                    )))?,
                 }
             }
-            let version = version.ok_or_else(|| {
-                Error::Usage(format!("cannot watch {}: its list has no resourceVersion", served.kind))
-            })?;
-            watches.push(Box::pin(changes(cluster, served, target, namespace, version)));
         }
         yield Update::Complete;
-        for await update in select_all(watches) {
+        freshness.iter().for_each(|it| it.end_list(&versions));
+        let watch = |(namespace, version)| Box::pin(changes(cluster, served, target, namespace, version));
+        let watches = select_all(versions.into_iter().map(watch));
+        for await update in watches.take_until(until_list_wanted(cluster, served, target)) {
             yield update?;
         }
     }
+}
+
+/// Meanwhile, it finds out which version the watch has to pass to be known as fresh.
+async fn until_list_wanted(cluster: &Kubernetes, served: &Served, target: &Target) {
+    let Some(freshness) = &target.freshness else { return pending().await };
+    let find_version = async {
+        freshness.version_wanted().await;
+        // Without it, the doubts go on until a list ends them.
+        if let Ok(Some(version)) = present_version(cluster, served, target).await {
+            freshness.require(version);
+        }
+        pending().await
+    };
+    tokio::select! { () = freshness.list_wanted() => {}, () = find_version => {} }
 }
 
 /// The objects of a kind are not gone while another version of it is served.

@@ -52,6 +52,11 @@ impl State {
         self.entries.values().filter_map(Entry::visible)
     }
 
+    /// How many objects it knows of, deleted ones included until the watch agrees.
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
     /// Whether a list has begun and is not complete, so that deleted objects may still be here.
     pub(crate) fn is_listing(&self) -> bool {
         self.is_listing

@@ -1,6 +1,9 @@
+use std::sync::Arc;
+
 use kube::core::Selector;
 use trimtab_core::ObjectKey;
 
+use super::Freshness;
 use crate::{Kind, Scope};
 
 /// What to list and watch.
@@ -11,11 +14,14 @@ pub(crate) struct Target {
     pub(crate) selector: Selector,
     pub(crate) name: Option<String>,
     pub(crate) metadata_only: bool,
+    /// With this, the first list comes from the server's watch cache.
+    pub(crate) freshness: Option<Arc<Freshness>>,
 }
 
 impl Target {
     pub(crate) fn all(kind: Kind, scope: Scope) -> Self {
-        Self { kind, scope, selector: Selector::default(), name: None, metadata_only: false }
+        let (selector, name, metadata_only, freshness) = Default::default();
+        Self { kind, scope, selector, name, metadata_only, freshness }
     }
 
     pub(crate) fn object(kind: Kind, key: &ObjectKey) -> Self {

@@ -86,7 +86,7 @@ impl<P: Parent, D: Send + 'static, E: External<P, D>> Work<'_, P, D, E> {
         let is_new = found.is_none();
         let live = match found {
             Some(live) => live,
-            None if cx.is_preview() => {
+            None if cx.pass().is_preview() => {
                 self.report(self.creation()?);
                 return Ok(None);
             }
@@ -112,7 +112,7 @@ impl<P: Parent, D: Send + 'static, E: External<P, D>> Work<'_, P, D, E> {
             _ => {}
         }
         cx.declare_impact(&mut update);
-        if cx.is_preview() {
+        if cx.pass().is_preview() {
             self.report(update);
             return Ok(Some(live));
         }
@@ -290,7 +290,7 @@ impl<P: Parent, D: Send + 'static, E: External<P, D>> Work<'_, P, D, E> {
 
     fn report(&mut self, change: Change) {
         let cx = self.session.cx;
-        if cx.is_preview() {
+        if cx.pass().is_preview() {
             return self.planned.extend([change]);
         }
         cx.pass().changed(cx.step_name(), &change);

@@ -60,7 +60,7 @@ pub(super) async fn run<P: Parent, D: Send + 'static, E: External<P, D>>(
         }
     }
     let delete = change(name, Some(&to_json(&live.state)?), None);
-    if cx.is_preview() {
+    if cx.pass().is_preview() {
         return Ok(Some(delete));
     }
 

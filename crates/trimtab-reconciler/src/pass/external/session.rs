@@ -98,7 +98,7 @@ impl<'a, P: Parent, D: Send + 'static, E: External<P, D>> Session<'a, P, D, E> {
         let turn = cx
             .graph()
             .limits
-            .turn(system.clone(), cx.is_preview())
+            .turn(system.clone(), cx.pass().is_preview())
             .await
             .map_err(|it| refused(cx, it))?;
         let client = turn.call(hooks.connect(cx, &key)).await;
@@ -159,7 +159,7 @@ impl<'a, P: Parent, D: Send + 'static, E: External<P, D>> Session<'a, P, D, E> {
     pub(super) fn believe_absence(&self) -> Result<()> {
         let doubt =
             self.recent(|it| it.doubt_absence(E::VISIBLE_WITHIN, tokio::time::Instant::now()));
-        doubt.filter(|_| !self.cx.is_preview()).map_or(Ok(()), |delay| {
+        doubt.filter(|_| !self.cx.pass().is_preview()).map_or(Ok(()), |delay| {
             let within = humantime::format_duration(E::VISIBLE_WITHIN);
             Err(Error::wait(format!("{} is not found, and has up to {within} to show", self.name))
                 .after(delay))

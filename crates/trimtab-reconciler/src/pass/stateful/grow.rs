@@ -80,7 +80,7 @@ async fn grow<P: Parent, D: Send + 'static>(
         Err(error) if !is_enlarged => return Ok(Some(error)),
         expanded => expanded?,
     }
-    if cx.is_preview() {
+    if cx.pass().is_preview() {
         if is_enlarged {
             let but = match loses_template(desired, live) {
                 true => ", which may then restart: it cannot keep all of their template",

@@ -63,7 +63,7 @@ impl<P: Parent, D: Send + 'static, H: PodHooks<P, D>> Revise<P, D> for ScaleDown
             if current <= wanted {
                 return Ok(None);
             }
-            if cx.is_preview() {
+            if cx.pass().is_preview() {
                 let pods = pods(cx, after, Source::Cache).await?;
                 for (_, pod) in pods.range(kept.end..).rev() {
                     cx.perform(&format!("remove {}", pod.key()), ready(Ok(()))).await?;

@@ -1,28 +1,24 @@
-use futures::{Stream, TryStreamExt};
+//! Gets and lists.
+
+mod parts;
+
+use futures::{Stream, TryStreamExt, future::ok};
 use kube::{
     api::{GetParams, ListParams},
     core::Selector,
 };
-use serde::Deserialize;
 use trimtab_core::{Object, ObjectKey};
 
-use crate::{
-    Cached, Error, Kind, Kubernetes, Result, Served, cached::Packed, refusal::Purpose, selector,
-};
+use self::parts::Parts;
+use crate::{Cached, Error, Kind, Kubernetes, Result, Served, refusal::Purpose, selector};
 
 const PAGE: u32 = 500;
 
-/// One page of a list.
-pub(crate) struct Page {
-    pub(crate) objects: Vec<Cached>,
-    /// The `resourceVersion` from which to watch.
-    pub(crate) version: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct List {
-    metadata: kube::core::ListMeta,
-    items: Option<Vec<Packed>>,
+/// One part of a list.
+pub(crate) enum Listed {
+    Object(Cached),
+    /// Its end, with the `resourceVersion` from which to watch.
+    End(Option<String>),
 }
 
 impl Kubernetes {
@@ -72,36 +68,46 @@ impl Kubernetes {
         let Some(served) = self.serving(kind).await? else { return Ok(Vec::new()) };
         let list = |served| async move {
             let params = ListParams::default().labels_from(selector).limit(PAGE);
-            pages(self, &served, namespace, params, false)
-                .map_ok(|it| it.objects)
-                .try_concat()
-                .await
+            let objects = listed(self, &served, namespace, params, false).try_filter_map(|part| {
+                ok(if let Listed::Object(object) = part { Some(object) } else { None })
+            });
+            objects.try_collect().await
         };
         Ok(self.at_served_version(&served, list).await?.unwrap_or_default())
     }
 }
 
-/// Lists one namespace, or all, a page at a time.
-pub(crate) fn pages(
+/// Lists one namespace, or all, through all pages. Each object is yielded as it arrives, so the
+/// size of an answer does not matter.
+pub(crate) fn listed(
     cluster: &Kubernetes,
     served: &Served,
     namespace: Option<&str>,
     mut params: ListParams,
     metadata_only: bool,
-) -> impl Stream<Item = Result<Page>> {
+) -> impl Stream<Item = Result<Listed>> {
+    let purpose = Purpose::Kind("list", &served.kind);
     async_stream::try_stream! {
         loop {
             let request = match metadata_only {
                 true => served.request(namespace).list_metadata(&params),
                 false => served.request(namespace).list(&params),
             };
-            let list: List = cluster.send(Purpose::Kind("list", &served.kind), request).await?;
-            let items = list.items.into_iter().flatten();
-            let objects = items.map(|item| Cached::from_packed(&served.kind, item)).collect();
-            let version = list.metadata.resource_version.filter(|version| !version.is_empty());
-            yield Page { objects, version };
-            params.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
+            let (mut answer, mut parts) = (cluster.open(purpose, request).await?, Parts::default());
+            loop {
+                let chunk = cluster.chunk(purpose, &mut answer).await?;
+                parts.push(chunk.as_deref());
+                while let Some(item) = parts.next().map_err(|_| cluster.not_json())? {
+                    yield Listed::Object(Cached::from_packed(&served.kind, item));
+                }
+                if chunk.is_none() {
+                    break;
+                }
+            }
+            let metadata = parts.finish().map_err(|_| cluster.not_json())?;
+            params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
+                yield Listed::End(metadata.resource_version.filter(|version| !version.is_empty()));
                 break;
             }
         }

@@ -95,9 +95,9 @@ impl<K: Clone + Eq + Hash> Queue<K> {
         }
     }
 
-    /// The next entry and how long it was ready. It stays running until [`done`](Self::done).
-    /// Cancel safe.
-    pub(crate) async fn next(&self) -> (K, Duration) {
+    /// The next entry, its priority and how long it was ready. It stays running until
+    /// [`done`](Self::done). Cancel safe.
+    pub(crate) async fn next(&self) -> (K, Priority, Duration) {
         loop {
             let wake_at = {
                 let mut state = self.state.lock();
@@ -190,7 +190,7 @@ impl<K: Clone + Eq + Hash> State<K> {
         self.entries.insert(key, Entry::Sleeping { slot, held_until });
     }
 
-    fn pop(&mut self) -> Option<(K, Duration)> {
+    fn pop(&mut self) -> Option<(K, Priority, Duration)> {
         while let Some(due) =
             self.timers.first_entry().filter(|timer| timer.key().0 <= Instant::now())
         {
@@ -206,8 +206,8 @@ impl<K: Clone + Eq + Hash> State<K> {
         };
         let key = self.ready.remove(&slot)?;
         match self.entries.insert(key.clone(), Entry::Running { again: None, edited: false }) {
-            Some(Entry::Ready { since, .. }) => Some((key, since.elapsed())),
-            _ => Some((key, Duration::ZERO)),
+            Some(Entry::Ready { since, .. }) => Some((key, slot.0, since.elapsed())),
+            _ => Some((key, slot.0, Duration::ZERO)),
         }
     }
 }
@@ -221,7 +221,7 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     fn drain(queue: &Queue<u32>) -> Vec<u32> {
-        std::iter::from_fn(|| queue.next().now_or_never()).map(|(key, _)| key).collect()
+        std::iter::from_fn(|| queue.next().now_or_never()).map(|(key, ..)| key).collect()
     }
 
     #[tokio::test]

@@ -173,7 +173,7 @@ fn without_nulls(value: &Value) -> Value {
 }
 
 fn same(one: &Value, other: &Value) -> bool {
-    one == other || normal(one) == normal(other)
+    one == other || (present(one).count() == present(other).count() && normal(one) == normal(other))
 }
 
 /// A form in which values that mean the same are equal. A list whose items only moved counts as

@@ -22,6 +22,8 @@ pub struct Owner {
     /// What the owner's label may say. A parent has its uid, then the id of its kept children.
     ids: Arc<[String]>,
     parent: Option<Arc<(ObjectKey, String)>>,
+    /// The parent's address, without an id.
+    identity: Option<Arc<str>>,
     is_terminating: bool,
 }
 
@@ -65,6 +67,7 @@ impl Owner {
             manager: manager.into(),
             ids: ids.into(),
             parent: Some((key.clone(), parent.api_version().to_owned()).into()),
+            identity: Some(address(key, "").into()),
             is_terminating: parent.is_terminating(),
         }
     }
@@ -75,6 +78,7 @@ impl Owner {
             manager: manager.into(),
             ids: [id.to_owned()].into(),
             parent: None,
+            identity: None,
             is_terminating: false,
         }
     }
@@ -183,8 +187,8 @@ pub fn index_key(object: &Object) -> Option<&str> {
 }
 
 /// The [`index_key`]s of the objects that may be the owner's, or [restored](is_restored).
-pub fn index_keys(owner: &Owner) -> impl Iterator<Item = String> {
-    owner.ids.iter().cloned().chain(owner.parent.as_deref().map(|(parent, _)| address(parent, "")))
+pub fn index_keys(owner: &Owner) -> impl Iterator<Item = &str> {
+    owner.ids.iter().map(String::as_str).chain(owner.identity.as_deref())
 }
 
 /// The parent's address without its id, if the child's label and annotation agree on that id.
@@ -197,7 +201,7 @@ pub(crate) fn marked_identity(child: &Object) -> Option<&str> {
 /// nobody else controls it. A restored backup leaves objects so, as do `--cascade=orphan` and
 /// cleared `managedFields`. So does copying an object, which is why this permits no delete.
 pub fn is_restored(owner: &Owner, live: &Object) -> bool {
-    let Some((parent, _)) = owner.parent.as_deref() else {
+    let Some(identity) = owner.identity.as_deref() else {
         return live.label(names::SET_MEMBER) == Some(&owner.ids[0])
             && live.annotation(names::SET).is_some()
             && owner.claim(live) == Claim::Nobody;
@@ -208,7 +212,7 @@ pub fn is_restored(owner: &Owner, live: &Object) -> bool {
     let is_available =
         owner.ids.iter().any(|ours| ours == id) || !(live.is_owned_by(id) || owner.is_terminating);
     is_available
-        && marked_identity(live) == Some(&address(parent, ""))
+        && marked_identity(live) == Some(identity)
         && label_applier(live, &owner.manager).is_none_or(|it| it["manager"] == *owner.manager)
         && matches!(owner.claim(live), Claim::Nobody | Claim::Manager(_))
 }
@@ -269,7 +273,7 @@ fn rival(live: &Object) -> Option<&str> {
 
 fn address(parent: &ObjectKey, id: &str) -> String {
     let ObjectKey { group, kind, namespace, name } = parent;
-    format!("{group}/{kind}/{}/{name}/{id}", namespace.as_deref().unwrap_or_default())
+    [group, kind, namespace.as_deref().unwrap_or_default(), name, id].join("/")
 }
 
 #[cfg(test)]
@@ -361,7 +365,7 @@ mod tests {
         ];
         for (case, owner, live, expected) in cases {
             assert_eq!(is_restored(owner, &live), expected, "{case}");
-            let is_indexed = index_keys(owner).any(|key| index_key(&live) == Some(&key));
+            let is_indexed = index_keys(owner).any(|key| index_key(&live) == Some(key));
             assert!(is_indexed || !expected, "{case}");
         }
     }

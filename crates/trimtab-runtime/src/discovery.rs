@@ -25,7 +25,7 @@ impl Kubernetes {
     ///
     /// If discovery of its API version fails, which is never taken for "not served".
     pub async fn discover(&self, kind: &Kind) -> Result<Option<Served>> {
-        let known = || self.discovery.served.lock().get(kind).cloned();
+        let known = || self.discovery.known(kind);
         if let Some(served) = known() {
             return Ok(Some(served));
         }

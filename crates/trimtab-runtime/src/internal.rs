@@ -68,6 +68,7 @@ pub async fn confirm(store: &Store) -> Result<()> {
 }
 
 /// As [`confirm`], for one object, which takes a read of that. Its event is known to `writer`.
+/// Returns whether the store has the object.
 ///
 /// # Errors
 ///
@@ -77,7 +78,7 @@ pub async fn confirm_one(
     cluster: &Kubernetes,
     key: &ObjectKey,
     writer: Writer,
-) -> Result<()> {
+) -> Result<bool> {
     store.confirm_one(cluster, key, Some(writer)).await
 }
 

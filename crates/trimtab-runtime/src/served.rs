@@ -39,6 +39,10 @@ pub(crate) struct Discovery {
 }
 
 impl Discovery {
+    pub(crate) fn known(&self, kind: &Kind) -> Option<Served> {
+        self.served.lock().get(kind).cloned()
+    }
+
     pub(crate) fn forget(&self, kind: &Kind) {
         // Its other versions may have changed too.
         let key = kind.key(None, "");

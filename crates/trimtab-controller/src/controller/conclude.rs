@@ -85,8 +85,8 @@ impl History {
             return Next { timer: Some((Duration::ZERO, Priority::Change)), hold: Duration::ZERO };
         }
 
-        let (mut was_stored, mut written) = (is_reported && status.is_none(), None);
-        was_stored &= has_conditions(shared, &notes);
+        let was_stored = is_reported && status.is_none() && has_conditions(shared, &notes);
+        let mut written = None;
         if let Some(status) = status {
             let write = self.write_status(shared, &parent, status, &mut notes, error.as_ref());
             // Boxed, or every pass would carry the large state of a write.

@@ -54,7 +54,7 @@ pub fn with_steps<R>(controller: Controller<R>, steps: Vec<StepOutline>) -> Cont
 }
 
 /// Says whether the controller's passes have no effect but through their [`Pass`](crate::Pass). If so,
-/// a parent's first pass may be a [trial](crate::internal::PassExt::is_trial).
+/// a routine pass may be a [trial](crate::internal::PassExt::is_trial).
 pub fn only_building<R>(controller: Controller<R>, only_builds: bool) -> Controller<R> {
     Controller { only_builds, ..controller }
 }
@@ -141,10 +141,10 @@ impl<R: Reconcile> Run for Controller<R> {
                 biased;
                 () = env.tasks.stopping() => break,
                 Some(_) = passes.join_next() => {}
-                (thread, (key, waited)) = next, if working < env.concurrency => {
+                (thread, (key, priority, waited)) = next, if working < env.concurrency => {
                     metrics.adds.inc();
                     metrics.queue_time.observe(waited.as_secs_f64());
-                    passes.spawn(env.tasks.track(worker.clone().serve(key, thread)));
+                    passes.spawn(env.tasks.track(worker.clone().serve(key, priority, thread)));
                 }
                 _ = parked.changed(), if working >= env.concurrency => {}
                 // Keeps the depth current while no pass can start.

@@ -6,8 +6,8 @@
 use futures::future::join_all;
 use trimtab_core::ObjectKey;
 use trimtab_runtime::{
-    Store,
-    internal::{confirm, confirm_one, is_confirmed, is_outdated},
+    Cached, Store,
+    internal::{confirm, confirm_one, is_confirmed},
 };
 
 use super::wiring::Shared;
@@ -42,18 +42,14 @@ impl Shared {
         join_all(self.stores().map(confirm)).await;
     }
 
-    /// Whether a pass is worth trying before anything is confirmed, as it may well change nothing.
-    pub(super) fn looks_settled(&self, key: &ObjectKey) -> bool {
-        self.parents.get(key).is_some_and(|it| !it.is_terminating() && !is_outdated(&it))
-            && !self.stores().all(is_confirmed)
+    pub(super) fn is_confirmed(&self) -> bool {
+        self.stores().all(is_confirmed)
     }
 
-    /// Makes sure that the cache has the parent in a fresh state, if it has it at all.
-    pub(super) async fn confirm_parent(&self, key: &ObjectKey) -> Result<()> {
-        let store = self.parents.store();
-        if !is_confirmed(store) && store.get(key).is_some() {
-            confirm_one(store, &self.env.cluster, key, self.writer(key)).await?;
-        }
-        Ok(())
+    /// The parent in a fresh state, if the cache has it at all. One that it lacks comes with the watch.
+    pub(super) async fn confirmed_parent(&self, key: &ObjectKey) -> Result<Option<Cached>> {
+        let confirm = confirm_one(self.parents.store(), &self.env.cluster, key, self.writer(key));
+        // Boxed, or every pass would carry the large state of a request.
+        Ok(Box::pin(confirm).await?.then(|| self.parents.get(key)).flatten())
     }
 }

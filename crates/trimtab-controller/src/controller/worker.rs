@@ -161,26 +161,28 @@ impl<R: Reconcile> Worker<R> {
     pub(super) async fn serve(
         self: Arc<Self>,
         key: ObjectKey,
+        priority: Priority,
         _thread: Option<OwnedSemaphorePermit>,
     ) {
         let (shared, parents) = (&*self.shared, &self.shared.parents);
         let running = Running { queue: shared.queue.clone(), key, next: Mutex::default() };
         let (running, start) = (Arc::new(running), Instant::now());
         let key = &running.key;
-        let is_first = || !self.records.lock().contains_key(key);
-        let mode = match &self.for_trials {
-            Some(read_only) if is_first() && shared.looks_settled(key) => Mode::Trial(read_only),
-            _ => Mode::Real,
+        let (mode, parent) = match &self.for_trials {
+            Some(read_only) if priority == Priority::Routine && !shared.is_confirmed() => {
+                (Mode::Trial(read_only), Ok(parents.get(key)))
+            }
+            _ => (Mode::Real, shared.confirmed_parent(key).await),
         };
-        if let Mode::Real = mode
-            && let Err(error) = Box::pin(shared.confirm_parent(key)).await
-        {
-            tracing::warn!(parent = %key, "cannot tell whether it is still as it was listed: {error}");
-            let delay = error.delay().unwrap_or_default().max(CONFIRM_AGAIN);
-            *running.next.lock() = Next { timer: Some((delay, Priority::Change)), hold: delay };
-            return;
-        }
-        let parent = parents.get(key).map(|parent| parent.object());
+        let parent = match parent {
+            Ok(parent) => parent.map(|parent| parent.object()),
+            Err(error) => {
+                tracing::warn!(parent = %key, "cannot tell whether it is still as it was listed: {error}");
+                let delay = error.delay().unwrap_or_default().max(CONFIRM_AGAIN);
+                *running.next.lock() = Next { timer: Some((delay, Priority::Change)), hold: delay };
+                return;
+            }
+        };
         let parent = parent.filter(|parent| parents.membership(parent) != Membership::Foreign);
 
         let mut record = self.records.lock().remove(key);

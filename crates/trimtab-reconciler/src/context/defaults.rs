@@ -80,6 +80,9 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
                 Box::pin(pass.confirm_parent(needs_fresh_parent(owner, &policy, &plan))).await?;
             }
         }
+        if !plan.has_changes() {
+            return Ok(plan.into_iter().filter(|change| change.desired().is_some()).collect());
+        }
         // Boxed, or every pass would move the large state of writes that few of them make.
         let applied = Box::pin(self.convergence_under(policy, |_| true).apply(plan)).await;
         applied.done.changed().for_each(|change| pass.changed(self.step_name(), change));

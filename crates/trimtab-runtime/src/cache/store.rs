@@ -153,17 +153,21 @@ impl Store {
         freshness.confirmed().await
     }
 
-    /// Reads one object from the server, unless the store is known to be fresh in that.
+    /// Whether the store has the object. If so, it is fresh, which may take a read from the server.
     pub(crate) async fn confirm_one(
         &self,
         cluster: &Kubernetes,
         key: &ObjectKey,
         writer: Option<Writer>,
-    ) -> Result<()> {
-        match self.doubts(key) {
-            true => self.shared.read(cluster, key, writer).await,
-            false => Ok(()),
+    ) -> Result<bool> {
+        // After a read that finds nothing, a watch that lags can still bring an earlier namesake.
+        while self.get(key).is_some() {
+            if !self.doubts(key) {
+                return Ok(true);
+            }
+            self.shared.read(cluster, key, writer).await?;
         }
+        Ok(false)
     }
 
     /// Whether only the server can say what the object is like by now.
@@ -185,7 +189,7 @@ impl Store {
     /// The objects whose marks name `owner`, which does not prove them its own.
     pub(crate) fn labelled(&self, owner: &Owner) -> Vec<Cached> {
         let index = self.shared.index.lock();
-        index_keys(owner).flat_map(|key| index.labelled(&key)).cloned().collect()
+        index_keys(owner).flat_map(|key| index.labelled(key)).cloned().collect()
     }
 
     /// Calls `listener` for each later change. It must be quick and must not block.

@@ -27,6 +27,12 @@ impl Packed {
         Self::with(object, observed, serde_json::to_string(object).unwrap_or_default().into())
     }
 
+    /// `head` is what was read of `json`.
+    pub(crate) fn from_text(head: Head<'_>, json: &str) -> Result<Self, trimtab_core::Error> {
+        let observed = head.observed_generation();
+        Ok(Self::with(&Object::new(head.into_value())?, observed, json.into()))
+    }
+
     fn with(head: &Object, observed: Option<i64>, json: Box<str>) -> Self {
         Self {
             name: Name::of(head.key()),
@@ -60,8 +66,13 @@ impl Packed {
 /// The items of a list do not say what they are.
 fn with_kind(kind: &Kind, mut item: Value) -> Option<Object> {
     let fields = item.as_object_mut()?;
-    fields.insert("apiVersion".into(), kind.resource().api_version.as_str().into());
-    fields.insert("kind".into(), kind.resource().kind.as_str().into());
+    for (field, text) in
+        [("apiVersion", &kind.resource().api_version), ("kind", &kind.resource().kind)]
+    {
+        if fields.get(field).is_none_or(|it| it != text) {
+            fields.insert(field.into(), text.as_str().into());
+        }
+    }
     Object::new(item).ok()
 }
 
@@ -69,11 +80,9 @@ fn with_kind(kind: &Kind, mut item: Value) -> Option<Object> {
 /// fail to decode it and so stop a watch.
 impl<'de> Deserialize<'de> for Packed {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let json: Box<str> = Box::<RawValue>::deserialize(deserializer)?.into();
-        let head = Head::read(&json).map_err(D::Error::custom)?;
-        let observed = head.observed_generation();
-        let head = Object::new(head.into_value()).map_err(D::Error::custom)?;
-        Ok(Self::with(&head, observed, json))
+        let json = Box::<RawValue>::deserialize(deserializer)?;
+        let head = Head::read(json.get()).map_err(D::Error::custom)?;
+        Self::from_text(head, json.get()).map_err(D::Error::custom)
     }
 }
 
@@ -84,7 +93,7 @@ impl fmt::Debug for Packed {
 }
 
 #[derive(Deserialize)]
-struct Head<'a> {
+pub(crate) struct Head<'a> {
     metadata: Metadata,
     /// A custom resource's can be of any type.
     #[serde(borrow)]

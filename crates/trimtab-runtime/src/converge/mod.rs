@@ -211,7 +211,7 @@ pub(crate) async fn all<T>(work: Vec<impl Future<Output = Result<T>>>) -> Result
 /// Runs them all, `at_once` at a time, and returns their outputs in order.
 async fn in_order<T>(at_once: usize, work: Vec<impl Future<Output = T>>) -> Vec<T> {
     // Most steps have one child, for which the queue below would cost more than the work.
-    if let [_] = work.as_slice() {
+    if work.len() <= 1 {
         return futures::future::join_all(work).await;
     }
     // Unordered, so that a slow object holds up only its own place.

@@ -66,7 +66,14 @@ impl Convergence {
                 others.push(listed.cloned().unwrap_or_else(|| object.into()));
             }
         }
-        kinds.extend(all(others.iter().map(|kind| self.cluster.require(kind)).collect()).await?);
+        let mut unknown = Vec::new();
+        for kind in &others {
+            match self.cluster.discovery.known(kind) {
+                Some(served) => kinds.push(served),
+                None => unknown.push(self.cluster.require(kind)),
+            }
+        }
+        kinds.extend(all(unknown).await?);
         Ok(Kinds(kinds))
     }
 

@@ -10,7 +10,9 @@ use kube::{
 use trimtab_core::{Object, ObjectKey};
 
 use self::parts::Parts;
-use crate::{Cached, Error, Kind, Kubernetes, Result, Served, refusal::Purpose, selector};
+use crate::{
+    Cached, Error, Kind, Kubernetes, Result, Served, cached::Packed, refusal::Purpose, selector,
+};
 
 const PAGE: u32 = 500;
 
@@ -97,7 +99,8 @@ pub(crate) fn listed(
             loop {
                 let chunk = cluster.chunk(purpose, &mut answer).await?;
                 parts.push(chunk.as_deref());
-                while let Some(item) = parts.next().map_err(|_| cluster.not_json())? {
+                while let Some((head, text)) = parts.next().map_err(|_| cluster.not_json())? {
+                    let item = Packed::from_text(head, text).map_err(|_| cluster.not_json())?;
                     yield Listed::Object(Cached::from_packed(&served.kind, item));
                 }
                 if chunk.is_none() {

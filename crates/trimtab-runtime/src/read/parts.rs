@@ -2,7 +2,10 @@
 //! for more input between the items of an array.
 
 use kube::core::ListMeta;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 
 /// The text is not a whole list.
 #[derive(Debug, PartialEq)]
@@ -42,8 +45,10 @@ impl Parts {
         }
     }
 
-    /// The next item, if it has arrived whole.
-    pub(super) fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Malformed> {
+    /// The next item and its text, if it has arrived whole.
+    pub(super) fn next<'a, T: Deserialize<'a>>(
+        &'a mut self,
+    ) -> Result<Option<(T, &'a str)>, Malformed> {
         while self.bytes.len() - self.read >= self.wanted {
             let is_gap = |byte: &&u8| byte.is_ascii_whitespace() || b",:".contains(byte);
             self.read += self.bytes[self.read..].iter().take_while(is_gap).count();
@@ -60,7 +65,7 @@ impl Parts {
                     Some(place)
                 }
                 (None, Place::Start | Place::End) => return Err(Malformed),
-                (None, Place::Item) => return self.value(),
+                (None, Place::Item) => return self.value_and_text(),
                 (None, Place::Name) => self.value::<String>()?.map(|name| match name.as_str() {
                     "metadata" => Place::Metadata,
                     "items" => Place::Items,
@@ -86,12 +91,23 @@ impl Parts {
     }
 
     fn value<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Malformed> {
-        let unread = &self.bytes[self.read..];
+        Ok(self.value_and_text()?.map(|(value, _)| value))
+    }
+
+    fn value_and_text<'a, T: Deserialize<'a>>(
+        &'a mut self,
+    ) -> Result<Option<(T, &'a str)>, Malformed> {
+        let mut unread = &self.bytes[self.read..];
+        // To serde_json, a number that ends too early is malformed and not incomplete.
+        while let [before @ .., b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E'] = unread {
+            unread = before;
+        }
         let mut values = serde_json::Deserializer::from_slice(unread).into_iter();
         match values.next() {
             Some(Ok(value)) => {
-                (self.read, self.wanted) = (self.read + values.byte_offset(), 0);
-                Ok(Some(value))
+                let text = &unread[..values.byte_offset()];
+                (self.read, self.wanted) = (self.read + text.len(), 0);
+                Ok(Some((value, str::from_utf8(text).map_err(|_| Malformed)?)))
             }
             Some(Err(error)) if !error.is_eof() => Err(Malformed),
             _ => {
@@ -104,7 +120,7 @@ impl Parts {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json, value::RawValue};
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -116,8 +132,8 @@ mod tests {
             let chunk = rest.split_off(..rng.usize(1..=longest).min(rest.len()));
             let chunk = chunk.filter(|chunk| !chunk.is_empty());
             parts.push(chunk);
-            while let Some(item) = parts.next::<Box<RawValue>>()? {
-                items.push(serde_json::from_str(item.get()).unwrap());
+            while let Some((IgnoredAny, text)) = parts.next()? {
+                items.push(serde_json::from_str(text).unwrap());
             }
             if chunk.is_none() {
                 return Ok((items, parts.finish()?.resource_version.unwrap_or_default()));
@@ -165,7 +181,7 @@ mod tests {
         parts.push(Some(br#"{"items": ["#));
         for _ in 0..1000 {
             parts.push(Some(br#"{"a": 1},"#));
-            assert_eq!(parts.next(), Ok(Some(json!({"a": 1}))));
+            assert_eq!(parts.next(), Ok(Some((IgnoredAny, r#"{"a": 1}"#))));
         }
         assert!(parts.bytes.len() < 20);
     }

@@ -14,7 +14,7 @@ use trimtab_controller::{
     internal::{Declaration, Env, Run},
 };
 use trimtab_syncer::Stage::*;
-use trimtab_testkit::{Verb, eventually, until, until_gone};
+use trimtab_testkit::{Match, Verb, eventually, until, until_gone};
 
 use crate::rig::{Rig, Running};
 
@@ -99,6 +99,43 @@ async fn a_standby_keeps_nothing_about_the_objects_that_came_and_went() -> Resul
     until(&leader.sites, "wiki", |site| site.metadata.finalizers.is_none()).await;
     let requests = standby.tap.requests();
     assert!(!requests.iter().any(|it| it.uri.contains("shop") || it.uri.contains("blog")));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_leader_with_a_stale_list_collects_only_what_is_gone_and_syncs_nothing_old()
+-> Result<()> {
+    // Without a selector, nothing but the cache says which objects there are.
+    let operator =
+        |rig: &Rig| Operator::new("test").client(rig.tap.client()).namespaces([&rig.namespace]);
+    let (leader, shutdown) = (Rig::new().await?, CancellationToken::new());
+    let first = start(&leader, operator(&leader), &shutdown);
+    leader.create("shop", "old").await?;
+    leader.until_cloud(1, "old").await;
+    let standby = leader.replica().await?;
+    standby.tap.pause_watches(Match::any().resource("configmaps"));
+    let stop = CancellationToken::new();
+    let second = start(&standby, operator(&standby), &stop);
+    eventually("its watch", || async {
+        standby.tap.open_watches().into_iter().find(|it| it.resource == "configmaps").ok_or("none")
+    })
+    .await;
+    leader.delete("shop").await?;
+    leader.create("blog", "new").await?;
+    until_gone(&leader.sites, "shop").await;
+    leader.until_cloud(1, "new").await;
+    shutdown.cancel();
+    first.await?.map_err(anyhow::Error::msg)?;
+
+    eventually("a collection and a sync", || async {
+        let calls = standby.tap.outside_calls();
+        let has = |name| calls.iter().any(|it| it.name.as_deref() == Some(name));
+        (has("gc") && has("sync")).then_some(()).ok_or(format!("{calls:?}"))
+    })
+    .await;
+    stop.cancel();
+    second.await?.map_err(anyhow::Error::msg)?;
+    assert_eq!(leader.cloud(), (1, "new".into()));
     Ok(())
 }
 

@@ -100,8 +100,10 @@ async fn a_step_sees_its_own_last_write_without_a_request_while_its_watch_lags()
     let running = world.start(kilns).await;
     running.idle_after(0).await;
     let _lag = world.tap.pause_watches(trimtab_testkit::Match::any().resource("configmaps"));
-    world.tap.clear();
+    // Its first pass has the cache confirmed.
     world.kiln("k", &["a"]).await;
+    world.ready::<Kiln>("k").await;
+    world.tap.clear();
     for letter in ["x", "y", "z"] {
         world.set_note(letter).await;
         world.ready::<Kiln>("k").await;

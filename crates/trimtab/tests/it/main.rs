@@ -4,6 +4,7 @@
 mod actions;
 mod controller;
 mod corpus;
+mod creating;
 mod database;
 mod default_hooks;
 mod embedded;
@@ -29,6 +30,7 @@ mod replacing;
 mod reporting;
 mod restore;
 mod secrets;
+mod stale_lists;
 mod stateful;
 mod status;
 mod sweep;

@@ -346,11 +346,13 @@ async fn a_takeover_whose_apply_failed_is_finished_later() {
     world.api().create(&params, &map("front", "old")).await.unwrap();
     let mut kilns = kilns();
     kilns.take_over_from("by-hand");
-    // The first apply is the create that finds the object; the second follows the takeover.
-    let refused =
-        world.tap.inject(Match::verb(Verb::Apply).name("front").nth(2), Fault::Status(500));
+    let takeover = world.tap.inject(Match::verb(Verb::Patch).name("front"), Fault::HoldAnswer);
     let _running = world.start(kilns).await;
     world.kiln("small", &["front"]).await;
+    takeover.hit().await;
+    let refused =
+        world.tap.inject(Match::verb(Verb::Apply).name("front").nth(1), Fault::Status(500));
+    takeover.remove();
     world.ready::<Kiln>("small").await;
     assert_eq!((refused.hits().len(), note(&world.get("front").await)), (1, ""));
 }

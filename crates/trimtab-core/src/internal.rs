@@ -30,7 +30,7 @@ pub mod changes {
 
 /// Objects whose trees exist only while they are needed.
 pub mod objects {
-    pub use crate::tree::{on_demand, unread};
+    pub use crate::tree::{Source, on_demand, unread};
 }
 
 /// Says what a change disturbs, and why it is made.

@@ -2,11 +2,16 @@
 
 mod name;
 mod packed;
+mod spare;
 mod text;
 
 use std::sync::Arc;
 
-use trimtab_core::{Object, ObjectKey, internal::objects::on_demand};
+use serde_json::Value;
+use trimtab_core::{
+    Object, ObjectKey,
+    internal::objects::{Source, on_demand},
+};
 
 pub(crate) use self::{name::Name, packed::Packed, text::Compressor};
 use crate::{Error, Kind, Result};
@@ -34,17 +39,12 @@ impl Cached {
 
     /// Unpacks the object. Of an object that is nested more than 128 levels deep, only some metadata is left.
     pub fn object(&self) -> Object {
-        self.packed.unpack(&self.kind)
-    }
-
-    /// As [`object`](Self::object), but it is unpacked only when more than its identity is needed.
-    pub(crate) fn on_demand(self) -> Object {
-        on_demand(self.key(), self.is_terminating(), move || self.object().into_value())
+        on_demand(self.key(), Arc::new(Unpacker(self.clone())))
     }
 
     /// Unpacks the object for a reader who would take a missing part for an empty one.
     pub(crate) fn whole(&self) -> Result<Object> {
-        self.packed.unpack_whole(&self.kind).ok_or_else(|| {
+        self.packed.unpack_whole(&self.kind).and_then(|it| Object::new(it).ok()).ok_or_else(|| {
             Error::Usage(format!(
                 "cannot read {}: it is nested more than 128 levels deep; flatten or delete it",
                 self.key()
@@ -53,7 +53,8 @@ impl Cached {
     }
 
     pub(crate) fn metadata(&self) -> Object {
-        self.packed.unpack_head(&self.kind)
+        Object::new(self.packed.unpack_head(&self.kind))
+            .expect("it had an identity when it was packed")
     }
 
     /// Its identity.
@@ -115,5 +116,22 @@ impl Cached {
 
     fn version(&self) -> Option<u64> {
         self.resource_version()?.parse().ok()
+    }
+}
+
+/// Keeps [`Source`] out of the public API of [`Cached`].
+struct Unpacker(Cached);
+
+impl Source for Unpacker {
+    fn is_terminating(&self) -> bool {
+        self.0.is_terminating()
+    }
+
+    fn read(&self) -> Value {
+        self.0.packed.unpack(&self.0.kind)
+    }
+
+    fn take_back(&self, tree: Value) {
+        self.0.packed.json.take_back(tree);
     }
 }

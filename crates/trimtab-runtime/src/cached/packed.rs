@@ -48,32 +48,29 @@ impl Packed {
 
     /// An object that is nested deeper than JSON is read keeps only its head. That has no proof of
     /// ownership and fits no parent's type, so it fails alone and is not touched.
-    pub(super) fn unpack(&self, kind: &Kind) -> Object {
+    pub(super) fn unpack(&self, kind: &Kind) -> Value {
         self.unpack_whole(kind).unwrap_or_else(|| self.unpack_head(kind))
     }
 
-    pub(super) fn unpack_head(&self, kind: &Kind) -> Object {
+    pub(super) fn unpack_head(&self, kind: &Kind) -> Value {
         let head = Head::read(&self.json.get()).map(Head::into_value).ok();
-        let head = head.and_then(|head| with_kind(kind, head));
-        head.expect("it had an identity when it was packed")
+        head.and_then(|head| with_kind(kind, head)).expect("it had a head when it was packed")
     }
 
-    pub(super) fn unpack_whole(&self, kind: &Kind) -> Option<Object> {
-        with_kind(kind, serde_json::from_str(&self.json.get()).ok()?)
+    pub(super) fn unpack_whole(&self, kind: &Kind) -> Option<Value> {
+        with_kind(kind, self.json.parse().ok()?)
     }
 }
 
 /// The items of a list do not say what they are.
-fn with_kind(kind: &Kind, mut item: Value) -> Option<Object> {
-    let fields = item.as_object_mut()?;
-    for (field, text) in
-        [("apiVersion", &kind.resource().api_version), ("kind", &kind.resource().kind)]
-    {
+fn with_kind(kind: &Kind, mut item: Value) -> Option<Value> {
+    let (fields, resource) = (item.as_object_mut()?, kind.resource());
+    for (field, text) in [("apiVersion", &resource.api_version), ("kind", &resource.kind)] {
         if fields.get(field).is_none_or(|it| it != text) {
             fields.insert(field.into(), text.as_str().into());
         }
     }
-    Object::new(item).ok()
+    Some(item)
 }
 
 /// Keeps the server's text, so that no list or event ever exists as a tree, and no Rust type can
@@ -157,7 +154,7 @@ mod tests {
         let metadata = r#"{"name": "x", "generation": 2, "finalizers": ["a.b/c"]}"#;
         let json = format!(r#"{{"metadata": {metadata}, {body}}}"#);
         let packed: Packed = serde_json::from_str(&json).unwrap();
-        (packed.outdated, packed.unpack(&Kind::new("a.b/v1", "Kiln")).into_value())
+        (packed.outdated, packed.unpack(&Kind::new("a.b/v1", "Kiln")))
     }
 
     #[test]

@@ -15,7 +15,7 @@ use trimtab_core::{
 use super::{
     CONCURRENCY, Convergence, Depth, all, defer::defer, definitions::defined_by, dry_run, in_order,
 };
-use crate::{Cached, Error, Kind, Result, Served, Store, takeover};
+use crate::{Error, Kind, Result, Served, Store, takeover};
 
 /// How the kinds of some objects are served.
 struct Kinds(Vec<Served>);
@@ -227,7 +227,7 @@ impl Convergence {
             return Ok(Some(given.clone()));
         }
         if !(self.confirms && store.doubts(object.key())) {
-            let cached = store.get(object.key()).map(Cached::on_demand);
+            let cached = store.get(object.key()).map(|cached| cached.object());
             if cached.is_some()
                 || self.policy.depth == Depth::Quick
                 || store.found_kind_unserved().await

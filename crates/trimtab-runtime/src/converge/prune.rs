@@ -15,7 +15,7 @@ use trimtab_core::{
 };
 
 use super::{Applied, CONCURRENCY, Convergence, in_order};
-use crate::{Cached, DeleteOptions, Error, Kind, Result, Served, Store, contention::Contention};
+use crate::{DeleteOptions, Error, Kind, Result, Served, Store, contention::Contention};
 
 /// The field manager of the controller that gathers the rules of aggregated ClusterRoles.
 const AGGREGATOR: &str = "clusterrole-aggregation-controller";
@@ -117,7 +117,7 @@ impl Convergence {
             store.synced().await?;
             let others =
                 store.labelled(&self.owner).into_iter().filter(|cached| !skip(&cached.key()));
-            let ours = others.map(Cached::on_demand).filter(&accept);
+            let ours = others.map(|cached| cached.object()).filter(&accept);
             let ours = ours.map(|live| if self.is_for_set() { unread(live) } else { live });
             owned.extend(ours.map(|live| (live.key().clone(), live)));
         }

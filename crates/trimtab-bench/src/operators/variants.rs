@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use trimtab::{
     Context, Operator, Reconciler, Result,
-    reconciler::{External, FoundBy, Observed, Thing, external, step},
+    reconciler::{External, FoundBy, Limits, Observed, Thing, external, step},
     webhook::{Review, Webhooks},
 };
 use trimtab_examples::webapp::{self, WebApp, config_map};
@@ -26,6 +26,8 @@ async fn main() -> ExitCode {
         Ok("external") => {
             let mut steps = webapp::reconciler();
             steps.add(external("file", Files).poll(POLL));
+            // Otherwise the rows would measure the limits.
+            steps.limits(Limits::new().concurrency(16).interval(Duration::ZERO));
             operator.with(steps).with(Webhooks::new().validate(has_image))
         }
         _ => {

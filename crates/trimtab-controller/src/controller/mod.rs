@@ -54,7 +54,7 @@ pub fn with_steps<R>(controller: Controller<R>, steps: Vec<StepOutline>) -> Cont
 }
 
 /// Says whether the controller's passes have no effect but through their [`Pass`](crate::Pass). If so,
-/// a routine pass may be a [trial](crate::internal::PassExt::is_trial).
+/// a pass that is likely to change nothing may be a [trial](crate::internal::PassExt::is_trial).
 pub fn only_building<R>(controller: Controller<R>, only_builds: bool) -> Controller<R> {
     Controller { only_builds, ..controller }
 }

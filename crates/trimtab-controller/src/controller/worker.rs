@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 use tracing::Instrument;
 use trimtab_core::{Object, ObjectKey};
-use trimtab_runtime::{Kind, Kubernetes};
+use trimtab_runtime::{Cached, Kind, Kubernetes, internal::is_outdated};
 
 use super::{conclude::History, wiring::Shared};
 use crate::{
@@ -169,7 +169,7 @@ impl<R: Reconcile> Worker<R> {
         let (running, start) = (Arc::new(running), Instant::now());
         let key = &running.key;
         let (mode, parent) = match &self.for_trials {
-            Some(read_only) if priority == Priority::Routine && !shared.is_confirmed() => {
+            Some(read_only) if !shared.is_confirmed() && self.looks_quiet(key, priority) => {
                 (Mode::Trial(read_only), Ok(parents.get(key)))
             }
             _ => (Mode::Real, shared.confirmed_parent(key).await),
@@ -221,6 +221,15 @@ impl<R: Reconcile> Worker<R> {
         let next = next.instrument(spans::pass(key)).await;
         *running.next.lock() = next;
         self.records.lock().insert(key.clone(), record);
+    }
+
+    /// Whether a pass is likely to change nothing. A standby's queue holds every change since its
+    /// start, most of which the leader has served.
+    fn looks_quiet(&self, key: &ObjectKey, priority: Priority) -> bool {
+        let is_settled = |parent: Cached| !parent.is_terminating() && !is_outdated(&parent);
+        priority == Priority::Routine
+            || (!self.records.lock().contains_key(key)
+                && self.shared.parents.get(key).is_some_and(is_settled))
     }
 
     /// Tells `pass` what it has to hold back, which takes a preview while the parent is paced.

@@ -109,8 +109,10 @@ async fn the_servers_warnings_are_shown_and_its_text_cannot_steer_the_terminal()
     shell.run("apply -f - --set shop", &input)?.expect(0, "deprecated since");
     for line in ["get cm/knobs", "get cm/knobs -o json", "plan -f - --set shop --prune"] {
         let ran = shell.run(line, config_map("other", "{}"))?;
+        // The set's id is base64, and can hold `2J` too.
+        let value = ran.out.lines().find(|line| line.contains("[2J")).unwrap_or_default();
         assert!(
-            ran.out.matches("2J").count() == 2 && !ran.out.contains(['\x1b', '\u{9b}']),
+            value.matches("2J").count() == 2 && !ran.out.contains(['\x1b', '\u{9b}']),
             "{ran:?}"
         );
     }

@@ -4,6 +4,7 @@ use std::{ffi::OsString, path::Path};
 
 use anyhow::Result;
 
+use super::REPEATS;
 use crate::{
     options::{Options, Row},
     report::Report,
@@ -55,8 +56,11 @@ pub(super) async fn run(
     };
     measure(Work::FirstApply, first).await?;
     if options.has(&[Row::Noop]) {
-        measure(Work::NoopApply, vec![apply]).await?;
-        measure(Work::NoopPlan, vec![plan]).await?;
+        for (work, line) in [(Work::NoopApply, apply), (Work::NoopPlan, plan)] {
+            for _ in 0..REPEATS {
+                measure(work, vec![line.clone()]).await?;
+            }
+        }
     }
     Ok(())
 }

@@ -16,6 +16,11 @@ use crate::{
     sample::Side,
 };
 
+/// How often a restart or a no-op is measured in each run, back to back. The API server collects its
+/// garbage in about every other one, which can double its time. So the number is even, and two
+/// kinds of work must not take turns: one of them would get all the collections.
+const REPEATS: usize = 4;
+
 pub(crate) async fn run(options: &Options, report: &mut Report) -> Result<()> {
     let manifests = options.corpus.join("kube-prometheus/manifests");
     let mut has_commands = options.has(&[Row::First, Row::Noop]);

@@ -2,16 +2,13 @@
 
 use anyhow::Result;
 
-use super::turn::Turn;
+use super::{REPEATS, turn::Turn};
 use crate::{
     options::{Options, Row, SCALE},
     report::Report,
     rig::{Role, Shape},
     sample::{Side, Work},
 };
-
-/// One garbage collection in the API server can double the time of something this short.
-const RESTARTS: usize = 3;
 
 pub(super) async fn run(options: &Options, side: Side, report: &mut Report) -> Result<()> {
     let mut turn = begin(options, side, options.parents, report).await?;
@@ -63,11 +60,13 @@ async fn begin<'a>(
     Turn::new(side, role, Shape::Parents { count, namespaces: 1 }, report).await
 }
 
-/// trimtab's restarts take turns with the bare lists.
+/// trimtab's restarts are followed by the bare lists.
 async fn restarts(turn: &mut Turn<'_>, side: Side, work: Work) -> Result<()> {
-    for _ in 0..RESTARTS {
+    for _ in 0..REPEATS {
         turn.restart(work).await?;
-        if side == Side::Trimtab {
+    }
+    if side == Side::Trimtab {
+        for _ in 0..REPEATS {
             turn.lists(work).await?;
         }
     }

@@ -10,19 +10,19 @@ use anyhow::{Context, Result, ensure};
 
 use crate::cargo;
 
-/// Each sweep's name, and the arguments of `cargo test` that select its tests.
+/// Each sweep's name, and the filters that select its tests.
 const SWEEPS: [(&str, &str); 11] = [
-    ("webapp", "-p trimtab --test it sweep::webapp"),
-    ("database", "-p trimtab --test it sweep::database"),
-    ("growth", "-p trimtab --test it stateful::growing::growth_resumes"),
-    ("rollout", "-p trimtab --test it upgrading::budget::the_budget_holds_through"),
-    ("valkey", "-p trimtab-e2e --test it valkey::sweep"),
-    ("postgres", "-p trimtab-e2e --test it postgres::sweep"),
-    ("ingress", "-p trimtab-e2e --test it ingress::sweep"),
-    ("tenants", "-p trimtab-e2e --test it tenants::sweep"),
-    ("bosh", "-p trimtab-bosh --test it sweep"),
-    ("webhooks", "-p trimtab-webhook --test it sweep"),
-    ("apply", "-p trimtab-runtime --test it set_faults::sweep"),
+    ("webapp", "sweep::webapp"),
+    ("database", "sweep::database"),
+    ("growth", "stateful::growing::growth_resumes"),
+    ("rollout", "upgrading::budget::the_budget_holds_through"),
+    ("valkey", "valkey::sweep"),
+    ("postgres", "postgres::sweep"),
+    ("ingress", "ingress::sweep"),
+    ("tenants", "tenants::sweep"),
+    ("bosh", "operator::sweep operator::builtin::sweep"),
+    ("webhooks", "sweep::the_first_start"),
+    ("apply", "set_faults::sweep"),
 ];
 
 pub(crate) fn run(names: &[&str]) -> Result<()> {
@@ -52,7 +52,8 @@ pub(crate) fn run(names: &[&str]) -> Result<()> {
 }
 
 fn sweep(tests: &str) -> Result<Count> {
-    let line = format!("test --all-features {tests} -- --show-output");
+    // A choice of packages would build the dependencies again, with other features.
+    let line = format!("test --workspace --all-features --test it -- --show-output {tests}");
     eprintln!("$ cargo {line}");
     let mut command = cargo::command(&line.split(' ').collect::<Vec<_>>());
     command.env("TRIMTAB_CRASHES", u32::MAX.to_string()).stdout(Stdio::piped());

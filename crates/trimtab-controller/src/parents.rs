@@ -139,7 +139,6 @@ impl Parents for Selected {
 
     async fn missed(&self) -> Result<Vec<Object>> {
         confirm(&self.store).await?;
-        self.store.synced().await?;
         if self.selector.selects_all() {
             return Ok(Vec::new());
         }

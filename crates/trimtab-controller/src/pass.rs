@@ -80,8 +80,15 @@ pub(crate) struct Watched {
     pub(crate) parked: tokio::sync::watch::Sender<usize>,
     pub(crate) leaving: bool,
     pub(crate) saw_orphaning: bool,
-    pub(crate) preview: bool,
-    pub(crate) trial: bool,
+    pub(crate) mode: Mode,
+}
+
+/// What a pass is for. One that is not real has a cluster that refuses writes.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mode {
+    Real,
+    Trial,
+    Preview,
 }
 
 /// What a pass has to report when it ends.
@@ -161,7 +168,7 @@ impl Pass {
 
     /// Whether this pass only finds out what it would change.
     pub fn is_preview(&self) -> bool {
-        self.0.watched.as_ref().is_some_and(|watched| watched.preview)
+        self.0.watched.as_ref().is_some_and(|watched| watched.mode == Mode::Preview)
     }
 
     /// Whether the parent only looks deleted, because its label names another tenant now. It
@@ -252,7 +259,8 @@ impl Pass {
     }
 
     async fn set_finalizer(&self, finalizer: &str, present: bool) -> Result<()> {
-        let Some(watched) = self.0.watched.as_ref().filter(|watched| !watched.preview) else {
+        let Some(watched) = self.0.watched.as_ref().filter(|watched| watched.mode != Mode::Preview)
+        else {
             return Ok(());
         };
         let _writing = self.0.writing.lock().await;
@@ -364,7 +372,8 @@ impl Pass {
     /// A metric has at most 10,000 series. A value for one more is dropped with a warning in the
     /// log, as is one that is not finite or has a malformed label's name.
     pub fn record(&self, metric: Metric, labels: &[(&'static str, &str)], value: f64) {
-        if let Some(watched) = self.0.watched.as_ref().filter(|watched| !watched.preview)
+        if let Some(watched) =
+            self.0.watched.as_ref().filter(|watched| watched.mode != Mode::Preview)
             && !self.ends_trial()
         {
             watched.recorded.record(metric, labels, value, &mut self.0.notes.lock().gauges);

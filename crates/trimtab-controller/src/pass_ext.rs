@@ -15,7 +15,7 @@ use crate::{
     finalizer::{Annotations, set_annotations},
     gate::Gate,
     outside::Outside,
-    pass::{Inner, Notes, StepEnd, StepNote, is_orphaning},
+    pass::{Inner, Mode, Notes, StepEnd, StepNote, is_orphaning},
     reader::{Reader, Source},
     rollout::Pending,
     spans,
@@ -170,7 +170,7 @@ impl PassExt for Pass {
     }
 
     fn is_trial(&self) -> bool {
-        self.0.watched.as_ref().is_some_and(|watched| watched.trial)
+        self.0.watched.as_ref().is_some_and(|watched| watched.mode == Mode::Trial)
     }
 
     fn ends_trial(&self) -> bool {
@@ -291,7 +291,8 @@ impl PassExt for Pass {
         edit: impl Fn(&Object) -> Result<Annotations> + Send + Sync,
         insist: bool,
     ) -> Result<()> {
-        let Some(watched) = self.0.watched.as_ref().filter(|watched| !watched.preview) else {
+        let Some(watched) = self.0.watched.as_ref().filter(|watched| watched.mode != Mode::Preview)
+        else {
             return Ok(());
         };
         let _writing = self.0.writing.lock().await;

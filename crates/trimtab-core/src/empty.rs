@@ -101,14 +101,14 @@ impl<'a> Search<'a> {
     fn visit(&mut self, desired: &'a Value, live: &'a Value) {
         // Nothing fills in a definition's schema, which is most of its size.
         for (field, value) in pairs(desired).filter(|(field, _)| *field != "openAPIV3Schema") {
-            if value.as_str().is_some_and(|text| !text.is_empty()) && field != "caBundle" {
-                continue;
-            }
             self.path.push(Segment::Field(field));
-            let live = &live[field];
-            match self.edit(value, live) {
-                Some(edit) => self.edits.push((self.path.clone(), edit)),
-                None => self.visit(value, live),
+            // Most fields are text, which needs no look at the live object.
+            if value.as_str().is_none_or(str::is_empty) || self.is_placeholder(value) {
+                let live = &live[field];
+                match self.edit(value, live) {
+                    Some(edit) => self.edits.push((self.path.clone(), edit)),
+                    None => self.visit(value, live),
+                }
             }
             self.path.pop();
         }

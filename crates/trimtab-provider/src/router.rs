@@ -87,7 +87,6 @@ impl Router {
     pub(crate) async fn catch_up(&self) -> Result<()> {
         let catch_up = async || {
             confirm(self.all.store()).await?;
-            self.all.store().synced().await?;
             // The store takes an event in a moment before its listeners hear of it.
             self.index_all();
             Ok(())

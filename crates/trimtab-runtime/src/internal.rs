@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use futures::{Stream, StreamExt};
 use serde_json::Value;
-use trimtab_core::{Object, ObjectKey};
+use trimtab_core::{Object, ObjectKey, Plan};
 
 use crate::{
-    ApplyOptions, Cache, Cached, Error, Event, Kind, Kubernetes, Result, Scope, Served, Store,
+    ApplyOptions, Cache, Cached, Convergence, Error, Event, Kind, Kubernetes, Result, Scope,
+    Served, Store,
     apply::Expect,
     follow::{Target, Update, follow},
     refusal::Purpose,
@@ -57,14 +58,15 @@ pub fn cache_from_watch_cache(cluster: Kubernetes, scope: Scope) -> Cache {
     Cache::starting(cluster, scope, true)
 }
 
-/// Waits until `store` is no older than the first time that any of it was confirmed. That takes a
-/// consistent list, unless it is known already.
+/// Waits until `store` is synced, and no older than the first time that any of it was confirmed.
+/// That takes a consistent list, unless it is known already.
 ///
 /// # Errors
 ///
 /// If the list fails. The store keeps trying.
 pub async fn confirm(store: &Store) -> Result<()> {
-    store.confirm().await
+    store.confirm().await?;
+    store.synced().await.map(drop)
 }
 
 /// As [`confirm`], for one object, which takes a read of that. Its event is known to `writer`.
@@ -80,6 +82,20 @@ pub async fn confirm_one(
     writer: Writer,
 ) -> Result<bool> {
     store.confirm_one(cluster, key, Some(writer)).await
+}
+
+/// As [`Convergence::unwanted`], for the objects that `is_candidate` takes. No other is a reason to
+/// [`confirm`] a store.
+///
+/// # Errors
+///
+/// As [`Convergence::unwanted`].
+pub async fn unwanted_among(
+    convergence: &Convergence,
+    desired: impl Fn(&ObjectKey) -> bool,
+    is_candidate: impl Fn(&Object) -> bool,
+) -> Result<Plan> {
+    convergence.unwanted_among(desired, is_candidate).await
 }
 
 /// Whether there is nothing left to [`confirm`].

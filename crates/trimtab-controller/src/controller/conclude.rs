@@ -170,7 +170,8 @@ impl History {
         notes: &mut Notes,
         error: Option<&Error>,
     ) -> Result<Option<Object>> {
-        if self.creation.delays_status(parent, &status, notes, error) {
+        // The next pass writes it, which a slow hook could hold up.
+        if shared.only_builds && self.creation.delays_status(parent, &status, notes, error) {
             return Ok(None);
         }
         if let Some(left) =

@@ -112,8 +112,9 @@ impl<R: Reconcile> Run for Controller<R> {
     }
 
     async fn run(&self, env: Env) -> Result<()> {
-        let worker = Worker::new(self.reconcile.clone(), self.timeout, env.clone())?;
-        let worker = Arc::new(worker.paced(&self.steps).with_trials(self.only_builds));
+        let worker =
+            Worker::new(self.reconcile.clone(), self.timeout, self.only_builds, env.clone())?;
+        let worker = Arc::new(worker.paced(&self.steps).with_trials());
         let _wiring = wiring::connect(&worker.shared, &self.trigger);
         let start = async { tokio::try_join!(worker.shared.warm_up(), worker.lead().map(Ok)) };
         let Some(started) = env.tasks.until_stopping(start).await else { return Ok(()) };
@@ -156,7 +157,8 @@ impl<R: Reconcile> Run for Controller<R> {
     }
 
     async fn preview(&self, env: Env, only: Option<&str>) -> Result<Vec<Preview>> {
-        let worker = Worker::new(self.reconcile.clone(), self.timeout, env.clone())?;
+        let worker =
+            Worker::new(self.reconcile.clone(), self.timeout, self.only_builds, env.clone())?;
         let (kind, given) = (Kind::of::<R::Parent>(), env.given.clone().unwrap_or_default());
         let stored = &worker.shared.parents;
         let has_inputs = worker.inputs().iter().any(|kind| given.of(kind).next().is_some());

@@ -1,4 +1,4 @@
-//! What a controller waits for before its first pass, and which passes may go by a stale cache.
+//! What a controller waits for before its first pass, and how it confirms its stores.
 //!
 //! The stores start from the API server's watch cache, and a standby's watches may lag. Nothing is
 //! done on the strength of state that is older than this process's leadership.

@@ -28,6 +28,8 @@ pub(super) struct Shared {
     pub(super) env: Env,
     pub(super) manager: String,
     pub(super) writes_conditions: bool,
+    /// Whether its passes have no effect but through their `Pass`, and so wait for nothing else.
+    pub(super) only_builds: bool,
     pub(super) parents: Arc<dyn Parents>,
     pub(super) children: Vec<Store>,
     pub(super) queue: Arc<Queue<ObjectKey>>,

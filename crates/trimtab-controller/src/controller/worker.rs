@@ -24,7 +24,7 @@ use crate::{
     needs::child_kinds,
     outline::StepOutline,
     parents::Membership,
-    pass::{Inner, Notes, Watched},
+    pass::{Inner, Mode, Notes, Watched},
     preview::empty_preview,
     queue::{Next, Priority, Queue},
     reader::{Read, Reader},
@@ -35,14 +35,6 @@ use crate::{
 
 /// How soon a parent is tried again that could not be read.
 const CONFIRM_AGAIN: Duration = Duration::from_secs(1);
-
-/// What a pass is for. One that is not real has a cluster that refuses writes.
-#[derive(Clone, Copy)]
-enum Mode<'a> {
-    Real,
-    Trial(&'a Kubernetes),
-    Preview(&'a Kubernetes),
-}
 
 pub(super) struct Worker<R: Reconcile> {
     pub(super) shared: Arc<Shared>,
@@ -102,13 +94,19 @@ impl Drop for Running {
 }
 
 impl<R: Reconcile> Worker<R> {
-    pub(super) fn new(reconcile: Arc<R>, timeout: Duration, env: Env) -> Result<Self> {
+    pub(super) fn new(
+        reconcile: Arc<R>,
+        timeout: Duration,
+        only_builds: bool,
+        env: Env,
+    ) -> Result<Self> {
         let (needs, kind) = (reconcile.needs()?, Kind::of::<R::Parent>());
         let mut name = kind.resource().kind.to_lowercase();
         name.extend(reconcile.field_manager().map(|manager| format!("-{manager}")));
         let shared = Shared {
             manager: reconcile.field_manager().unwrap_or(&env.operator).to_owned(),
             writes_conditions: reconcile.writes_conditions(),
+            only_builds,
             parents: (env.parents)(&kind),
             children: child_kinds(&needs).iter().map(|kind| env.children(kind)).collect(),
             queue: Arc::new(Queue::new()),
@@ -142,8 +140,8 @@ impl<R: Reconcile> Worker<R> {
     }
 
     /// A paced pass decides what is held back, which a stale parent must have no part in.
-    pub(super) fn with_trials(self, only_builds: bool) -> Self {
-        let can_try = only_builds && self.pacing.is_none();
+    pub(super) fn with_trials(self) -> Self {
+        let can_try = self.shared.only_builds && self.pacing.is_none();
         Self { for_trials: can_try.then(|| self.shared.env.read_only_cluster()), ..self }
     }
 
@@ -168,11 +166,11 @@ impl<R: Reconcile> Worker<R> {
         let running = Running { queue: shared.queue.clone(), key, next: Mutex::default() };
         let (running, start) = (Arc::new(running), Instant::now());
         let key = &running.key;
-        let (mode, parent) = match &self.for_trials {
+        let (mode, cluster, parent) = match &self.for_trials {
             Some(read_only) if !shared.is_confirmed() && self.looks_quiet(key, priority) => {
-                (Mode::Trial(read_only), Ok(parents.get(key)))
+                (Mode::Trial, read_only, Ok(parents.get(key)))
             }
-            _ => (Mode::Real, shared.confirmed_parent(key).await),
+            _ => (Mode::Real, &shared.env.cluster, shared.confirmed_parent(key).await),
         };
         let parent = match parent {
             Ok(parent) => parent.map(|parent| parent.object()),
@@ -202,7 +200,7 @@ impl<R: Reconcile> Worker<R> {
         let mut record = record.unwrap_or_else(|| Box::new(Record { uid, ..Record::default() }));
 
         let _active = GaugeShare::new(&shared.metrics.active, 1);
-        let pass = self.begin(parent, mode);
+        let pass = self.begin(parent, mode, cluster);
         let next = async {
             if let Some(pacing) = &self.pacing {
                 Box::pin(self.pace(pacing, &mut record.turn, &pass, running.clone())).await;
@@ -245,7 +243,7 @@ impl<R: Reconcile> Worker<R> {
             || Turn::new(pacing.rollout.clone(), parent, Arc::new(self.waker(parent.key()))).into();
         let turn = turn.get_or_insert_with(new);
         if turn.is_paced(parent) {
-            let preview = self.begin(parent.clone(), Mode::Preview(&pacing.read_only));
+            let preview = self.begin(parent.clone(), Mode::Preview, &pacing.read_only);
             let previews = self.previews(&preview, running).await;
             let metadata = &parent.value()["metadata"];
             let inputs =
@@ -257,7 +255,7 @@ impl<R: Reconcile> Worker<R> {
 
     /// With `if_affected`, there is none for a parent that reads no given object.
     pub(super) async fn preview(&self, parent: Object, if_affected: bool) -> Vec<Preview> {
-        let pass = self.begin(parent, Mode::Preview(&self.shared.env.cluster));
+        let pass = self.begin(parent, Mode::Preview, &self.shared.env.cluster);
         let previews = self.previews(&pass, ()).await;
         let is_affected = pass.0.reader.has_read_given.load(Ordering::Relaxed);
         if is_affected || !if_affected { previews } else { Vec::new() }
@@ -289,31 +287,26 @@ impl<R: Reconcile> Worker<R> {
         move || queue.upgrade().iter().for_each(|it| it.push(key.clone(), Priority::Change))
     }
 
-    fn begin(&self, parent: Object, mode: Mode<'_>) -> Pass {
+    fn begin(&self, parent: Object, mode: Mode, cluster: &Kubernetes) -> Pass {
         let Shared { env, manager, parents, children, orphaning, .. } = &*self.shared;
         let watched = Watched {
             parents: parents.clone(),
             children: children.clone(),
             writer: self.shared.writer(parent.key()),
-            gate: if let Mode::Trial(_) = mode { Gate::closed() } else { env.gate.clone() },
+            gate: if mode == Mode::Trial { Gate::closed() } else { env.gate.clone() },
             recorded: env.metrics.recorded.clone(),
             parked: self.shared.parked.clone(),
             leaving: !parent.is_terminating()
                 && !is_paused(&parent)
                 && parents.membership(&parent) == Membership::Leaving,
             saw_orphaning: parent.uid().is_some_and(|uid| orphaning.lock().contains(uid)),
-            preview: matches!(mode, Mode::Preview(_)),
-            trial: matches!(mode, Mode::Trial(_)),
+            mode,
         };
         let (namespace, wake) = (parent.key().namespace.as_deref(), self.waker(parent.key()));
         let mut reader = Reader::subscribing(&env.cache, &self.inputs, namespace, wake);
         reader.given.clone_from(&env.given);
         let parent = if watched.leaving { as_deleted(parent) } else { parent };
-        let cluster = match mode {
-            Mode::Real => env.cluster.clone(),
-            Mode::Trial(read_only) | Mode::Preview(read_only) => read_only.clone(),
-        };
-        let mut pass = Inner::new(cluster, &env.operator, manager, parent, reader);
+        let mut pass = Inner::new(cluster.clone(), &env.operator, manager, parent, reader);
         (pass.scope, pass.watched) = (env.cache.scope().clone(), Some(watched));
         // The CRD may require fields of the status that no hook has set yet.
         for (name, blank) in self.blank_status.as_object().into_iter().flatten() {

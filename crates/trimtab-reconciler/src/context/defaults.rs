@@ -4,7 +4,7 @@ use trimtab_controller::{Error, Result, internal::PassExt};
 use trimtab_core::{Action, Change, Object, Plan, Readiness, names};
 use trimtab_runtime::{
     Convergence, Depth, Error as RuntimeError, Kind, Policy,
-    internal::{confirming, with_memory},
+    internal::{confirming, unwanted_among, with_memory},
 };
 
 use crate::{
@@ -50,11 +50,11 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
         };
         if self.step.is_some() {
             let is_desired = |key: &_| keys.contains(key) || self.published().is_claimed(key);
-            let (graph, mut unwanted) = (self.graph(), convergence.unwanted(is_desired).await?);
+            let graph = self.graph();
             let is_pruned = |live: &Object| {
                 graph.step_of(live) == self.step && !graph.keeps(self.owner(), live)
             };
-            unwanted.retain(|change| change.live().is_some_and(is_pruned));
+            let unwanted = unwanted_among(&convergence, is_desired, is_pruned).await?;
             self.notes().proposed_deletes =
                 unwanted.with(Action::Delete).map(|change| change.key().clone()).collect();
             plan.extend(unwanted);
@@ -80,6 +80,7 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
                 Box::pin(pass.confirm_parent(needs_fresh_parent(owner, &policy, &plan))).await?;
             }
         }
+        // As `apply` would return it, without the cost of a convergence in each quiet pass.
         if !plan.has_changes() {
             return Ok(plan.into_iter().filter(|change| change.desired().is_some()).collect());
         }

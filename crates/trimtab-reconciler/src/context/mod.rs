@@ -109,7 +109,8 @@ impl<P: Parent, D: Send + 'static> Context<P, D> {
     }
 
     /// The operator's client. Declare what it needs with [`rule`](crate::Reconciler::rule). In
-    /// `plan`, and once leadership is lost, it refuses to write.
+    /// `plan`, and once leadership is lost, it refuses to write. Do not keep it for a later pass:
+    /// it may be that of a [preview](Self::is_preview).
     pub fn client(&self) -> &Client {
         self.pass().ends_trial();
         self.pass().cluster().client()

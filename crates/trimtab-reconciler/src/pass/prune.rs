@@ -8,7 +8,7 @@ use trimtab_core::{
     Action, Change, Object, ObjectKey, Plan,
     internal::{ownership::is_restored, text::some_of},
 };
-use trimtab_runtime::internal::{delete_in_order, spare};
+use trimtab_runtime::internal::{delete_in_order, spare, unwanted_among};
 
 use super::{external::records, pacing};
 use crate::{
@@ -25,8 +25,8 @@ pub(super) async fn run<P: Parent, D: Send + 'static>(
 ) -> Result<()> {
     let Some(pruning) = Pruning::after(cx.graph(), outcomes) else { return Ok(()) };
     let stays = |key: &_| pruning.is_wanted(key) || cx.notes().undeletable.contains(key);
-    let mut plan = cx.convergence(|kind| pruning.concerns(kind)).unwanted(stays).await?;
-    plan.retain(|change| change.live().is_some_and(|child| pruning.deletes(cx.owner(), child)));
+    let goes = |child: &Object| pruning.deletes(cx.owner(), child);
+    let mut plan = unwanted_among(&cx.convergence(|it| pruning.concerns(it)), stays, goes).await?;
     report_leftovers(cx, &plan)?;
     if plan.has_changes() {
         spare(&cx.convergence(|_| true), &mut plan).await?;

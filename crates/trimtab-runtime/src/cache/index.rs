@@ -35,8 +35,10 @@ pub(super) enum Response {
     Stored(Cached),
     /// The object with this uid is gone.
     Gone(String),
-    /// There is no such object, or it does not match the store's selector.
+    /// There is no such object.
     Absent,
+    /// A read found it outside the store's selector.
+    Unselected(Cached),
     Unknown,
 }
 
@@ -129,6 +131,7 @@ impl Index {
             Response::Stored(stored) => self.state.put_response(stored),
             Response::Gone(uid) => self.state.put_tombstone(name, Some(&uid)),
             Response::Absent => before.and_then(|it| self.state.put_tombstone(name, it.uid())),
+            Response::Unselected(found) => self.state.put_unselected(found),
             Response::Unknown => None,
         };
         let Some(delta) = delta else { return };
@@ -196,6 +199,9 @@ mod tests {
                 ("stored", it) => index.end_request(&name, request, Response::Stored(state(it))),
                 ("deleted", uid) => index.end_request(&name, request, Response::Gone(uid.into())),
                 ("absent", _) => index.end_request(&name, request, Response::Absent),
+                ("unselected", it) => {
+                    index.end_request(&name, request, Response::Unselected(state(it)))
+                }
                 ("lost", _) => index.end_request(&name, request, Response::Unknown),
                 ("quiet", _) => index.events.clear(),
                 other => panic!("unknown step {other:?}"),
@@ -232,6 +238,9 @@ mod tests {
             ("also when its answer is late", "send, list, complete, stored a2", "a2", 0, true),
             ("a read that finds nothing counts", "event a1, quiet, send, absent", "", 0, false),
             ("but not against a newer object", "send, event a2, absent", "a2", 1, false),
+            ("what left the selector stays out", "event a1, quiet, send, unselected a3, event a2", "", 0, false),
+            ("until it comes back", "event a1, quiet, list, send, unselected a3, complete, event a4", "a4", 1, false),
+            ("which it may have already", "event a1, quiet, send, event a4, unselected a3", "a4", 1, false),
             ("a restored server is believed", "event a9, quiet, list, event a4, complete", "a4", 1, false),
             ("also against our own write", "send, stored a9, list, event a4, complete", "a4", 1, false),
             ("and against our own delete", "event a4, quiet, send, deleted a, list, event a4, complete", "a4", 1, false),

@@ -173,7 +173,7 @@ impl Store {
     /// Whether only the server can say what the object is like by now.
     pub(crate) fn doubts(&self, key: &ObjectKey) -> bool {
         let count = || self.shared.index.lock().state().len();
-        self.freshness().is_some_and(|it| !it.is_confirmed() && it.doubts(&Name::of(key), count))
+        self.freshness().is_some_and(|it| !it.is_confirmed() && it.doubts(&Name::of(key), count()))
     }
 
     /// One object.
@@ -212,7 +212,7 @@ impl Store {
     where
         T: Clone + Into<Option<Object>>,
     {
-        self.shared.record(key, writer, None, request).await
+        self.shared.record(key, writer, Asking::Anything, request).await
     }
 
     /// As `record`, for a request whose `None` says only that `live` itself is gone.
@@ -222,8 +222,18 @@ impl Store {
         writer: Option<Writer>,
         request: impl Future<Output = Result<Option<Object>>>,
     ) -> Result<Option<Object>> {
-        self.shared.record(live.key(), writer, live.uid(), request).await
+        self.shared.record(live.key(), writer, Asking::Delete(live.uid()), request).await
     }
+}
+
+/// What a request is, where that changes the meaning of its answer.
+#[derive(Clone, Copy)]
+enum Asking<'a> {
+    Anything,
+    /// The store's own, which has to settle whether it holds the object.
+    Read,
+    /// Of the object with this uid.
+    Delete(Option<&'a str>),
 }
 
 /// Ends a request when dropped. Without a response, that releases the events hidden from its writer.
@@ -281,7 +291,7 @@ impl Shared {
         &self,
         key: &ObjectKey,
         writer: Option<Writer>,
-        deleting: Option<&str>,
+        asking: Asking<'_>,
         request: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         let name = Name::of(key);
@@ -289,13 +299,15 @@ impl Shared {
         let mut guard = RequestGuard { shared: self, name, id, response: Response::Unknown };
         let freshness = self.freshness.as_ref().filter(|it| it.is_asked());
         let answer = request.await?;
-        guard.response = match answer.clone().into() {
-            Some(stored) if selects(&self.selector, &stored) => {
+        guard.response = match (answer.clone().into(), asking) {
+            (Some(stored), _) if selects(&self.selector, &stored) => {
                 Response::Stored(Cached::new(&self.kind, &stored).compressed(&self.compressor))
             }
-            // The object has left the selector but may come back under its uid, so the watch must decide.
-            Some(_) => Response::Unknown,
-            None => deleting.map_or(Response::Absent, |uid| Response::Gone(uid.to_owned())),
+            (Some(found), Asking::Read) => Response::Unselected(Cached::new(&self.kind, &found)),
+            // The object has left the selector, and its writer too must hear of that from the watch.
+            (Some(_), _) => Response::Unknown,
+            (None, Asking::Delete(Some(uid))) => Response::Gone(uid.to_owned()),
+            (None, _) => Response::Absent,
         };
         let stored = matches!(guard.response, Response::Stored(_)).then(|| guard.name.clone());
         drop(guard);
@@ -310,11 +322,8 @@ impl Shared {
         key: &ObjectKey,
         writer: Option<Writer>,
     ) -> Result<()> {
-        let read = async {
-            let found = cluster.read(&self.kind, key.namespace.as_deref(), &key.name).await?;
-            Ok(found.filter(|found| selects(&self.selector, found)))
-        };
-        self.record(key, writer, None, read).await.map(drop)
+        let read = cluster.read(&self.kind, key.namespace.as_deref(), &key.name);
+        self.record(key, writer, Asking::Read, read).await.map(drop)
     }
 
     async fn follow(&self, cluster: &Kubernetes, target: Target) {

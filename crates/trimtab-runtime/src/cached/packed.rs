@@ -29,8 +29,8 @@ impl Packed {
 
     /// `head` is what was read of `json`.
     pub(crate) fn from_text(head: Head<'_>, json: &str) -> Result<Self, trimtab_core::Error> {
-        let observed = head.observed_generation();
-        Ok(Self::with(&Object::new(head.into_value())?, observed, json.into()))
+        let (head, observed) = head.into_parts()?;
+        Ok(Self::with(&head, observed, json.into()))
     }
 
     fn with(head: &Object, observed: Option<i64>, json: Box<str>) -> Self {
@@ -79,7 +79,8 @@ impl<'de> Deserialize<'de> for Packed {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = Box::<RawValue>::deserialize(deserializer)?;
         let head = Head::read(json.get()).map_err(D::Error::custom)?;
-        Self::from_text(head, json.get()).map_err(D::Error::custom)
+        let (head, observed) = head.into_parts().map_err(D::Error::custom)?;
+        Ok(Self::with(&head, observed, json.into()))
     }
 }
 
@@ -122,8 +123,10 @@ impl<'a> Head<'a> {
         serde_json::from_str(json)
     }
 
-    fn observed_generation(&self) -> Option<i64> {
-        serde_json::from_str::<Status>(self.status?.get()).ok()?.observed_generation
+    /// Its metadata, and `status.observedGeneration`.
+    fn into_parts(self) -> Result<(Object, Option<i64>), trimtab_core::Error> {
+        let status = self.status.and_then(|it| serde_json::from_str::<Status>(it.get()).ok());
+        Ok((Object::new(self.into_value())?, status.and_then(|it| it.observed_generation)))
     }
 
     /// As an object of no particular kind.

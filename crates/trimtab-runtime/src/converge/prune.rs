@@ -98,8 +98,11 @@ impl Convergence {
 
     /// No read by name can show that a store lacks nothing.
     async fn confirm(&self) -> Result<()> {
-        let doubtful = self.live.iter().filter(|store| self.confirms && !store.is_confirmed());
-        super::all(doubtful.map(Store::confirm).collect()).await.map(drop)
+        super::all(self.doubtful().map(Store::confirm).collect()).await.map(drop)
+    }
+
+    fn doubtful(&self) -> impl Iterator<Item = &Store> {
+        self.live.iter().filter(|store| self.confirms && !store.is_confirmed())
     }
 
     fn is_ours_or_restored(&self, live: &Object) -> bool {
@@ -132,16 +135,22 @@ impl Convergence {
     ///
     /// As [`owned`](Self::owned).
     pub async fn unwanted(&self, desired: impl Fn(&ObjectKey) -> bool) -> Result<Plan> {
+        self.unwanted_among(desired, |_| true).await
+    }
+
+    /// As [`unwanted`](Self::unwanted), for those that `is_candidate` takes.
+    pub(crate) async fn unwanted_among(
+        &self,
+        desired: impl Fn(&ObjectKey) -> bool,
+        is_candidate: impl Fn(&Object) -> bool,
+    ) -> Result<Plan> {
+        let can_go = |live: &Object| !live.is_terminating() && !is_kept(&self.owner, live);
+        let is_due = |it: &Object| self.is_ours_or_restored(it) && can_go(it) && is_candidate(it);
         // A stale store that shows nothing to delete only puts that off until its watch catches up.
-        let mut owned = self.labelled(&desired, |live| self.is_ours_or_restored(live)).await?;
-        if owned.is_empty() {
+        if self.doubtful().next().is_some() && self.labelled(&desired, is_due).await?.is_empty() {
             return Ok(Plan::default());
         }
-        if self.confirms && !self.live.iter().all(Store::is_confirmed) {
-            owned = owned_or_restored(self, desired).await?;
-        }
-        let owned = owned.into_iter();
-        let unwanted = owned.filter(|live| !live.is_terminating() && !is_kept(&self.owner, live));
+        let unwanted = owned_or_restored(self, desired).await?.into_iter().filter(can_go);
         let delete = |live: Object| {
             let is_ours = self.is_ours(&live);
             let mut change = Change::delete(live);
@@ -153,8 +162,9 @@ impl Convergence {
             }
             change
         };
-        let mut plan = unwanted.map(delete).collect();
+        let mut plan: Plan = unwanted.map(delete).collect();
         cancel_unsafe_deletes(&self.owner, &mut plan, &[]);
+        plan.retain(|change| change.live().is_some_and(&is_candidate));
         Ok(plan)
     }
 

@@ -73,14 +73,13 @@ impl Freshness {
 
     /// Whether the object has to be read from the server. Once that is so for too many of the
     /// `count` that there are, a list begins.
-    pub(crate) fn doubts(&self, name: &Name, count: impl FnOnce() -> usize) -> bool {
-        let mut is_doubtful = false;
-        let most = (!self.is_confirmed()).then(|| LEAST_READS.max(count() / LISTED_PER_READ));
+    pub(crate) fn doubts(&self, name: &Name, count: usize) -> bool {
+        let (mut is_doubtful, most) = (false, LEAST_READS.max(count / LISTED_PER_READ));
         self.edit(|known| {
             let own = known.reached.get(&name.namespace().map(str::to_owned));
             is_doubtful = !own.is_some_and(|it| known.has_passed(it)) && !known.read.contains(name);
             known.doubts += usize::from(is_doubtful);
-            known.wants_list |= Some(known.doubts) > most;
+            known.wants_list |= known.doubts > most;
             is_doubtful
         });
         is_doubtful
@@ -102,7 +101,7 @@ impl Freshness {
     pub(crate) fn request_list(&self) {
         self.edit(|known| {
             if !std::mem::replace(&mut known.wants_list, true) {
-                known.obstacle.take_if(|it| it.is_err());
+                known.obstacle = None;
             }
             true
         });
@@ -110,8 +109,10 @@ impl Freshness {
 
     /// Waits until all is confirmed, or the kind is not served, or the watch fails.
     pub(crate) async fn confirmed(&self) -> Result<()> {
-        self.until(|known| known.is_confirmed || known.obstacle.is_some()).await;
-        self.0.borrow().obstacle.clone().unwrap_or(Ok(()))
+        let mut states = self.0.subscribe();
+        // Read under the same lock, since the next list clears the obstacle.
+        let known = states.wait_for(|known| known.is_confirmed || known.obstacle.is_some()).await;
+        known.ok().and_then(|known| known.obstacle.clone()).unwrap_or(Ok(()))
     }
 }
 
@@ -201,6 +202,7 @@ impl Freshness {
 
 #[cfg(test)]
 mod tests {
+    use futures::FutureExt;
     use trimtab_core::ObjectKey;
 
     use super::*;
@@ -212,7 +214,7 @@ mod tests {
         freshness.end_list(&[(Some("a"), "5".into()), (Some("b"), "5".into())]);
         for step in script.split(", ") {
             match step.split_once(' ').unwrap_or((step, "")) {
-                ("ask", _) => drop(freshness.doubts(&name, || 0)),
+                ("ask", _) => drop(freshness.doubts(&name, 0)),
                 ("server", version) => freshness.require(version.parse().unwrap()),
                 ("read", _) => freshness.was_read(name.clone()),
                 ("list", _) => assert!(!freshness.begin_list()),
@@ -221,7 +223,7 @@ mod tests {
                 (namespace, version) => freshness.reach(Some(namespace), version),
             }
         }
-        (freshness.doubts(&name, || 0), freshness.is_confirmed())
+        (freshness.doubts(&name, 0), freshness.is_confirmed())
     }
 
     fn name(namespace: &str) -> Name {
@@ -250,11 +252,21 @@ mod tests {
     }
 
     #[test]
+    fn a_kind_that_was_not_served_before_the_question_is_asked_about_again() {
+        let freshness = Freshness::default();
+        freshness.note_obstacle(&Update::Unserved);
+        freshness.request_list();
+        assert!(freshness.confirmed().now_or_never().is_none());
+        freshness.note_obstacle(&Update::Unserved);
+        assert!(matches!(freshness.confirmed().now_or_never(), Some(Ok(()))));
+    }
+
+    #[test]
     fn a_list_takes_over_from_many_reads() {
         for (count, reads) in [(0, LEAST_READS), (8000, 1000)] {
             let freshness = Freshness::default();
             let is_read =
-                |_: &usize| freshness.doubts(&name("a"), || count) && !freshness.wants_list();
+                |_: &usize| freshness.doubts(&name("a"), count) && !freshness.wants_list();
             assert_eq!((0..).take_while(is_read).count(), reads);
         }
     }

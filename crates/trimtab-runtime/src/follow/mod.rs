@@ -41,15 +41,22 @@ pub(crate) fn follow(
         let (mut backoff, mut was_served) = (Backoff::default(), false);
         loop {
             let mut learned = cluster.discovery.learned.subscribe();
+            let was_wanted = target.wants_list();
             let served = match cluster.discover(&target.kind).await {
                 Ok(Some(served)) => served,
+                // Whoever wants a list needs an answer from after that.
+                _ if !was_wanted && target.wants_list() => continue,
                 other => {
                     yield match other {
                         Err(error) => Update::Failed(error),
                         Ok(_) if was_served => no_longer_served(&cluster, &target.kind).await,
                         Ok(_) => Update::Unserved,
                     };
-                    tokio::select! { () = backoff.wait(None) => {}, _ = learned.changed() => {} }
+                    tokio::select! {
+                        () = backoff.wait(None) => {}
+                        _ = learned.changed() => {}
+                        () = target.list_wanted(), if !was_wanted => {}
+                    }
                     continue;
                 }
             };
@@ -65,7 +72,7 @@ pub(crate) fn follow(
             let asked = failure.as_ref().and_then(Error::retry_after);
             match failure {
                 Some(error) if error.is_not_found() => cluster.discovery.forget(&target.kind),
-                None if target.freshness.as_ref().is_some_and(|it| it.wants_list()) => continue,
+                None if target.wants_list() => continue,
                 None | Some(Error::Refused { code: 410, .. }) => {}
                 Some(error @ (Error::Timeout(_) | Error::Unreachable { .. })) => {
                     yield Update::Failed(error);

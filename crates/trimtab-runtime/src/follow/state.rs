@@ -18,12 +18,19 @@ pub(crate) struct State {
 
 struct Entry {
     object: Cached,
-    /// A response said that the object is gone. The entry stays until the watch agrees.
-    is_tombstone: bool,
+    /// Set if a response said that the object is gone. The entry stays until the watch agrees.
+    tombstone: Option<Tombstone>,
     /// The entry is from a response that came after the latest list began.
     is_ahead: bool,
     /// The latest list, or the watch after it, has named the object.
     is_listed: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Tombstone {
+    Deleted,
+    /// It no longer matches the selector, and may come back under its uid.
+    Unselected,
 }
 
 /// One object before and after it changed, appeared or went.
@@ -35,11 +42,15 @@ pub(crate) struct Delta {
 
 impl Entry {
     fn visible(&self) -> Option<&Cached> {
-        (!self.is_tombstone).then_some(&self.object)
+        self.tombstone.is_none().then_some(&self.object)
     }
 
     fn is_tombstone_of(&self, object: &Cached) -> bool {
-        self.is_tombstone && self.object.uid() == object.uid()
+        match self.tombstone {
+            Some(Tombstone::Deleted) => self.object.uid() == object.uid(),
+            Some(Tombstone::Unselected) => object.is_covered_by(&self.object),
+            None => false,
+        }
     }
 }
 
@@ -69,7 +80,7 @@ impl State {
     }
 
     pub(crate) fn is_unlisted(&self, name: &Name) -> bool {
-        self.entries.get(name).is_some_and(|entry| !entry.is_listed && !entry.is_tombstone)
+        self.entries.get(name).is_some_and(|entry| !entry.is_listed && entry.tombstone.is_none())
     }
 
     /// Takes in an update, and returns what it changed.
@@ -102,14 +113,23 @@ impl State {
         }
         let is_listed = old.is_some_and(|old| old.is_listed && old.object.uid() == object.uid());
         let name = object.name().clone();
-        self.replace(&name, Some(Entry { object, is_tombstone: false, is_ahead: true, is_listed }))
+        self.replace(&name, Some(Entry { object, tombstone: None, is_ahead: true, is_listed }))
     }
 
     /// Takes in a response which says that the object with this uid is gone.
     pub(crate) fn put_tombstone(&mut self, name: &Name, uid: Option<&str>) -> Option<Delta> {
         let old = self.entries.get(name).filter(|old| old.object.uid() == uid)?;
-        let object = old.object.clone();
-        self.replace(name, Some(Entry { object, is_tombstone: true, is_ahead: true, ..*old }))
+        let (object, tombstone) = (old.object.clone(), Some(Tombstone::Deleted));
+        self.replace(name, Some(Entry { object, tombstone, is_ahead: true, ..*old }))
+    }
+
+    /// Takes in an object that a read returned and that does not match the selector.
+    pub(crate) fn put_unselected(&mut self, object: Cached) -> Option<Delta> {
+        let (name, tombstone) = (object.name().clone(), Some(Tombstone::Unselected));
+        let is_outdated =
+            |old: &&Entry| !object.is_older_than(&old.object) && !old.is_tombstone_of(&object);
+        let old = self.entries.get(&name).filter(is_outdated)?;
+        self.replace(&name, Some(Entry { object, tombstone, is_ahead: true, ..*old }))
     }
 
     fn put(&mut self, object: &Cached) -> Option<Delta> {
@@ -119,20 +139,20 @@ impl State {
                 old.is_listed = true;
                 return None;
             }
-            if !old.is_tombstone && object.is_same_version_as(&old.object) {
+            if old.tombstone.is_none() && object.is_same_version_as(&old.object) {
                 (old.is_listed, old.is_ahead) = (true, false);
                 return None;
             }
         }
         let new =
-            Entry { object: object.clone(), is_tombstone: false, is_ahead: false, is_listed: true };
+            Entry { object: object.clone(), tombstone: None, is_ahead: false, is_listed: true };
         self.replace(object.name(), Some(new))
     }
 
     fn end_list(&mut self, stays: impl Fn(&Entry) -> bool) -> Vec<Delta> {
         self.is_listing = false;
         let gone = self.entries.extract_if(|_, entry| !stays(entry));
-        let gone = gone.filter(|(_, entry)| !entry.is_tombstone);
+        let gone = gone.filter(|(_, entry)| entry.tombstone.is_none());
         gone.map(|(name, entry)| Delta { name, before: Some(entry.object), after: None }).collect()
     }
 

@@ -36,4 +36,16 @@ impl Target {
         let escaped = name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
         Some(format!("metadata.name={escaped}"))
     }
+
+    /// Whether someone waits for a consistent list.
+    pub(super) fn wants_list(&self) -> bool {
+        self.freshness.as_ref().is_some_and(|it| it.wants_list())
+    }
+
+    pub(super) async fn list_wanted(&self) {
+        match &self.freshness {
+            Some(freshness) => freshness.list_wanted().await,
+            None => std::future::pending().await,
+        }
+    }
 }

@@ -5,7 +5,7 @@ use kube::{CustomResource, CustomResourceExt, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use trimtab::{controller::Install, prelude::*};
+use trimtab::{controller::Install, prelude::*, reconciler::action};
 use trimtab_testkit::{Fault, Match, eventually};
 
 use crate::world::{Running, World, map};
@@ -65,6 +65,16 @@ async fn the_first_pass_of_a_parent_that_waits_writes_no_status() {
 
     world.ready::<Oven>("a").await;
     assert_eq!(writes(&world)[..3], ["configmaps a", "event", "ovens a"]);
+}
+
+#[tokio::test]
+async fn a_parent_whose_next_pass_may_be_slow_gets_its_status_from_the_first() {
+    let (world, mut ovens) = (world_with(&["a"]).await, ovens());
+    ovens.add(action("bake", async |_: Context<Oven>| Ok(())));
+    let event = world.tap.inject(Match::writes().resource("events"), Fault::Hang);
+    let _running = world.start(ovens).await;
+    event.hit().await;
+    world.reports::<Oven>("a", "Ready", "it is cold").await;
 }
 
 #[tokio::test]

@@ -173,6 +173,29 @@ async fn a_write_rests_on_the_parent_and_the_children_as_they_are_now() {
 }
 
 #[tokio::test]
+async fn the_child_of_a_later_step_is_no_reason_for_a_list() {
+    let two_steps = || {
+        let mut kilns = Reconciler::new();
+        let first = kilns.add(step("first", |kiln: &Kiln| map("a", &kiln.spec.note)));
+        kilns.add(step("second", |_: &Kiln| map("b", "")).after(first));
+        kilns
+    };
+    let world = World::new().await;
+    let first = world.start(two_steps()).await;
+    world.kiln("k", &[]).await;
+    world.ready::<Kiln>("k").await;
+    first.stop().await;
+    world.set_note("new").await;
+
+    let (_running, _pause) = WatchCache::freeze(&world).await.start(&world, two_steps()).await;
+    world.ready::<Kiln>("k").await;
+    // The list that asks for the server's version is by name.
+    let mut lists = world.tap.requests();
+    lists.retain(|it| it.verb == Verb::List && !it.uri.contains("fieldSelector"));
+    assert_eq!(lists, []);
+}
+
+#[tokio::test]
 async fn nothing_is_written_while_the_parent_cannot_be_read() {
     let (world, first) = converged().await;
     first.stop().await;

@@ -98,17 +98,19 @@ async fn a_dead_conversion_webhook_can_be_removed_and_nothing_unseen_is_pruned()
 #[tokio::test]
 async fn a_replacement_that_waits_for_its_quota_is_planned_as_one() -> Result<()> {
     let shell = Shell::new().await?;
-    let input = |size: &str, mode: &str| {
-        let claim = format!(
+    let claim = |size: &str, mode: &str| {
+        let spec = format!(
             "spec: {{accessModes: [{mode}], resources: {{requests: {{storage: {size}}}}}}}"
         );
-        document(
-            "v1 ResourceQuota",
-            "most",
-            &format!("spec: {{hard: {{requests.storage: {size}}}}}"),
-        ) + &document("v1 PersistentVolumeClaim", "data", &claim)
+        document("v1 PersistentVolumeClaim", "data", &spec)
     };
-    shell.run(APPLY, input("1Gi", "ReadWriteOnce"))?.expect(0, "2 create");
+    let input = |size: &str, mode: &str| {
+        let spec = format!("spec: {{hard: {{requests.storage: {size}}}}}");
+        document("v1 ResourceQuota", "most", &spec) + &claim(size, mode)
+    };
+    // A quota can miss a claim that is made in the same moment, until its next resync.
+    shell.run(APPLY, claim("1Gi", "ReadWriteOnce"))?.expect(0, "1 create");
+    shell.run(APPLY, input("1Gi", "ReadWriteOnce"))?.expect(0, "1 create");
     shell.until("quota/most", |it| it["status"]["used"]["requests.storage"] == "1Gi").await;
     shell
         .run(&format!("{PLAN} --replace"), input("2Gi", "ReadWriteMany"))?

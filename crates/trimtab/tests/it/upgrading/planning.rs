@@ -38,9 +38,10 @@ async fn apply(world: &World, manifest: &str) -> String {
     text
 }
 
+/// Older kubectls take a file that starts with `{` for JSON.
 fn app(name: &str, spec: &str) -> String {
     format!(
-        "{{apiVersion: example.trimtab.dev/v1, kind: WebApp, metadata: {{name: {name}}}, spec: {{{spec}}}}}"
+        "apiVersion: example.trimtab.dev/v1\nkind: WebApp\nmetadata: {{name: {name}}}\nspec: {{{spec}}}"
     )
 }
 

@@ -30,7 +30,7 @@ const HARMLESS_EDITS: [Edit; 5] = [
     ("/spec/template/spec/dnsPolicy", "ClusterFirst"),
     ("/spec/template/spec/restartPolicy", "null"),
     ("/metadata/labels/team", "web"),
-    ("/spec/revisionHistoryLimit", "3"),
+    ("/spec/minReadySeconds", "1"),
 ];
 
 /// The settings that say which Pods follow the template. With the first, all do.
